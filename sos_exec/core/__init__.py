@@ -1,0 +1,1 @@
+"""Tasks, resources and the scheduler: no socket, thread, clock or file."""

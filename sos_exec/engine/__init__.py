@@ -1,0 +1,1 @@
+"""The master, the agents and their workers."""

@@ -1,0 +1,1 @@
+"""Recorded runs: their directories, their journals, and driving them to an end."""

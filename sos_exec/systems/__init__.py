@@ -1,0 +1,1 @@
+"""Execution systems: their allocations, batch jobs and MPI launchers."""

@@ -1,0 +1,1 @@
+"""Read-only views of runs: progress, tables and the report."""

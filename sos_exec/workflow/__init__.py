@@ -1,0 +1,1 @@
+"""From a YAML study to a plan of tasks."""
