@@ -1,0 +1,1 @@
+"""Driving work as batch jobs."""
