@@ -1,0 +1,111 @@
+"""A workflow, expanded: everything needed to run its instances in the pool or as batch jobs.
+
+A plan is plain data, so it can be pickled. Scripts are rendered when asked for, not kept.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from sos_exec.core.graph import Graph
+from sos_exec.core.resources import Policy, Resources
+from sos_exec.workflow.launch import Launch, Launcher, fill_launches
+from sos_exec.workflow.tokens import Template
+
+
+class Request(NamedTuple):
+    """What an instance asks for. Instances of a step that ask alike share one object."""
+
+    resources: Resources  # as written: `cores` for each rank, `nodes` 0 if not given
+    policy: Policy  # `retries` and `timeout`
+    walltime: float | None  # seconds
+    adapter: str | None  # the step's own `adapter` or `sched`; "local" means the pool
+    system: (
+        str | None
+    )  # what the spec chooses: `adapter`, else `batch.type` where that applies; None: the pool
+    launches: tuple[Launch, ...]  # the distinct $(LAUNCHER) tokens of its scripts
+    settings: dict[str, Any]  # `batch`, overlaid with the step's own keys: text, or lists and dicts of text
+
+
+class Step(NamedTuple):
+    name: str
+    line: int
+    directory: str  # relative to the study
+    instances: range  # their numbers in the plan
+    parameters: tuple[str, ...]  # the keys that it uses, sorted
+    depends: tuple[str, ...]  # as written
+    description: Template
+    cmd: Template  # with `env.sources` and `pre` before it
+    restart: Template | None
+    post: Template | None
+    inputs: tuple[Template, ...]
+    outputs: tuple[Template, ...]
+    shell: str
+    strict: bool  # runs under `set -eo pipefail`
+
+
+class Instance(NamedTuple):
+    """One task: a step with one combination of the parameters that it uses."""
+
+    name: str  # unique; holds any character that a value does
+    step: Step
+    row: int  # the first row of the parameter table with this combination
+    workspace: str  # relative to the study
+    stem: str  # of its scripts and logs; unique, and safe as a file name
+    request: Request
+
+
+class Repository(NamedTuple):
+    """A git dependency, cloned before any step."""
+
+    url: str
+    destination: str
+    revision: str | None
+    line: int
+
+
+class Plan(NamedTuple):
+    name: str
+    path: str  # of the spec, as messages show it
+    directory: str  # the study's, absolute
+    steps: list[Step]  # in the order written
+    instances: list[Instance]  # by step, then by row
+    values: dict[str, list[str]]  # the parameter table, by column
+    batch: dict[str, Any]
+    repositories: list[Repository]
+    edges: list[tuple[int, int]]  # child and parent instances
+    funnels: dict[range, list[range]]  # the instances of a step, and those that wait for all of them
+    warnings: list[str]
+
+    def graph(self) -> Graph:
+        """A fresh state machine, whose tasks are the instances' numbers."""
+        graph = Graph(len(self.instances))
+        for child, parent in self.edges:
+            graph.require(child, parent)
+        for parents, waiting in self.funnels.items():
+            group = graph.group(parents)
+            for children in waiting:
+                for child in children:
+                    graph.require(child, group)
+        return graph
+
+    def workspace(self, instance: Instance) -> str:
+        return f"{self.directory}/{instance.workspace}"
+
+    def parameters(self, instance: Instance) -> dict[str, str]:
+        return {key: self.values[key][instance.row] for key in instance.step.parameters}
+
+    def script(
+        self, instance: Instance, body: Template, launcher: Launcher | None = None, header: str = ""
+    ) -> str:
+        """The whole file for the step's `cmd`, `restart` or `post`. Without `launcher`, tokens stay open."""
+        step = instance.step
+        text = body.render(instance.row)
+        if launcher and instance.request.launches:
+            text = fill_launches(text, launcher)
+        strictness = "set -eo pipefail\n" if step.strict else ""
+        return f"#!{step.shell}\n{header}\n{strictness}{text}\n"
+
+    def script_path(self, instance: Instance, kind: str = "") -> str:
+        """`kind` goes before the extension: ".restart", ".slurm", ".restart.slurm"."""
+        return f"{self.directory}/{instance.workspace}/{instance.stem}{kind}.sh"
