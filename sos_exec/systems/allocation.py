@@ -1,0 +1,154 @@
+"""The batch job that surrounds this process, and the choice between it, -j and the default."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from sos_exec.core.errors import InputError
+from sos_exec.hosts.host import Host
+from sos_exec.hosts.limits import usable_cores
+
+# Any one of its variables shows that a system is there. Where the process tree does not say
+# which is innermost, the first wins: Flux runs inside the others, and Slurm can imitate PBS.
+_MARKERS = {
+    "flux": ("FLUX_URI",),
+    "slurm": ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_HET_SIZE"),
+    "pbs": ("PBS_NODEFILE",),
+    "lsf": ("LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS"),
+    "sge": ("PE_HOSTFILE", "SGE_JOB_SPOOL_DIR"),
+}
+
+# What srun and flux tell the one process that they start. A nested srun would read these as
+# its options, and an MPI program run by itself would look for a launcher that is not there.
+_STEP_PREFIXES = (
+    *("SLURM_STEP", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_SRUN_", "SLURM_PMI", "SLURM_PTY_"),
+    *("SLURM_LAUNCH_NODE_", "SLURM_DISTRIBUTION", "SRUN_DEBUG", "FLUX_TASK_", "FLUX_PMI_", "JSM_NAMESPACE_"),
+    *("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_", "PMIX_DSTORE_", "PMIX_ID"),
+)
+
+# Name prefixes of what a scheduler sets differently on each host of a job.
+HOST_VARIABLE_PREFIXES = (
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    *("SLURMD_", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_NODEID"),
+    *("SLURM_TASK_PID", "SLURM_TOPOLOGY_", "FLUX_URI", "FLUX_JOB_TMPDIR", "NCPUS", "PBS_NODENUM"),
+    *("PBS_TASKNUM", "PBS_VNODENUM", "PBS_JOBCOOKIE", "PBS_MOMPORT", "SGE_JOB_SPOOL_DIR", "SGE_HGR_"),
+    *("SGE_BINDING", "QRSH_", "LSB_BIND_", "LSF_PM_TASKID"),
+)
+
+
+class AgentLauncher(NamedTuple):
+    """A scheduler's way to start one process on one of the job's hosts."""
+
+    program: str  # its name, for messages
+    # (a name from Allocation.hosts, the argument list to run there) -> the argument list to run here
+    command: Callable[[str, Sequence[str]], list[str]]
+    environment: dict[str, str]  # the launcher's whole environment
+    passes_stdin: bool = True  # False: the process reads nothing, so its key must go by file
+    passes_output: bool = True  # False: its output goes to the job's log, and its status is lost
+    may_be_signalled: bool = True  # False: a signal to the launcher ends the whole job
+
+
+class Allocation(NamedTuple):
+    """What a scheduler has given to this job."""
+
+    system: str  # pbs, slurm, lsf, sge or flux
+    job_id: str
+    source: str  # where the hosts were read, in words
+    hosts: tuple[Host, ...]
+    here: str | None = None  # the host whose whole share this very process holds
+    end_time: float | None = None  # seconds since the epoch
+    warning_signals: tuple[int, ...] = ()  # each means that the job is about to be ended
+    launcher: AgentLauncher | None = None  # None where it is not installed, or the job may not use it
+    mpi: str = "mpirun"  # the launcher recipe that suits it
+    targets: Mapping[str, str] = {}  # what the scheduler's tools call a host, where not by its name
+    notices: tuple[str, ...] = ()  # what had to be guessed: for the user to see
+
+    def find(self, name: str) -> Host | None:
+        """The job's host of that short or full name."""
+        exact = (host for host in self.hosts if host.name == name)
+        alike = (host for host in self.hosts if same_host(host.name, name))
+        return next(exact, None) or next(alike, None)
+
+
+class HostChoice(NamedTuple):
+    hosts: list[Host]
+    source: str  # "-j", "default", or the allocation's system
+    allocation: Allocation | None  # also with -j: its end time and its launcher still apply
+
+
+def same_host(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
+def choose_hosts(words: Sequence[str], environment: Mapping[str, str]) -> HostChoice:
+    """The -j words if there are any, else the surrounding allocation, else part of this host."""
+    if words:
+        from sos_exec.hosts.parse import parse_hosts
+
+        hosts = parse_hosts(words)
+        try:
+            allocation = find_allocation(environment)
+        except InputError:  # -j is the remedy for an allocation that cannot be read
+            allocation = None
+        return HostChoice(hosts, "-j", allocation and allocation._replace(notices=()))
+    if allocation := find_allocation(environment):
+        return HostChoice(list(allocation.hosts), allocation.system, allocation)
+    return HostChoice([Host("localhost", min(max(usable_cores() // 2, 2), 8))], "default", None)
+
+
+def find_allocation(environment: Mapping[str, str]) -> Allocation | None:
+    """The innermost allocation. Raises InputError if there is one that cannot be read."""
+    systems = [system for system, names in _MARKERS.items() if any(name in environment for name in names)]
+    if len(systems) > 1:
+        from sos_exec.systems.allocations.nesting import innermost_first
+
+        systems = innermost_first(systems)
+    for system in systems:
+        reader = importlib.import_module(f"sos_exec.systems.allocations.{system}")
+        allocation: Allocation | None = reader.read_allocation(environment)
+        if allocation:
+            return allocation
+    return None
+
+
+def launcher_for(host: Host, allocation: Allocation | None) -> tuple[AgentLauncher, str] | None:
+    """The scheduler's launcher and its name for this host, or None if only SSH leads there."""
+    if allocation and allocation.launcher and not host.user and (member := allocation.find(host.name)):
+        return allocation.launcher, member.name
+    return None
+
+
+def starts_here(host: Host, allocation: Allocation | None, launcher: str) -> bool:
+    """Whether this host's agent is simply a child of the master, given --launcher.
+
+    Under salloc, or in a narrow job step, the master may sit on one of the job's hosts without
+    holding the job's cores and GPUs there. Only the scheduler's launcher can then give them.
+    """
+    from sos_exec.hosts.local import is_local
+
+    if allocation and (member := allocation.find(host.name)) and not host.user:
+        if member.name == allocation.here:
+            return True
+        if allocation.launcher and launcher in ("auto", "scheduler"):
+            return False
+    return is_local(host)
+
+
+def task_environment(environment: Mapping[str, str], allocation: Allocation | None) -> dict[str, str]:
+    """The master's environment, less what the scheduler meant for the whole job or the master alone."""
+    result = dict(environment)
+    # PBS always sets both, to the same value: another value is the user's.
+    if "PBS_NODEFILE" in result and result.get("OMP_NUM_THREADS") == result.get("NCPUS"):
+        result.pop("OMP_NUM_THREADS", None)
+    if allocation:
+        for name in step_variables(environment):
+            del result[name]
+    return result
+
+
+def step_variables(environment: Mapping[str, str] = os.environ) -> list[str]:
+    """The names that an agent started by a scheduler's launcher must not hand on to its tasks."""
+    return [name for name in environment if name.startswith(_STEP_PREFIXES)]
