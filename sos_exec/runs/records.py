@@ -1,0 +1,124 @@
+"""The journal's records and their encoding: one checksummed line each.
+
+    CRC32 <tab> "task name" <tab> [the other fields of Task]
+    CRC32 <tab>             <tab> {"event": ...}
+
+A task's record says everything about it and the last one counts, so no record depends on another and damage
+loses only what it touches. New fields go at the end, with defaults.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
+
+STATES = ("pending", "submitted", "running", "completed", "failed", "skipped", "aborted", "unknown")
+ACTIVE = ("submitted", "running")
+STDOUT, STDERR = 1, 2
+
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Piece(NamedTuple):
+    """Some output: part of a file, or all of it."""
+
+    path: str  # as recorded, relative to the run's output directory; absolute from `History.output`
+    offset: int = 0
+    size: int | None = None  # None: up to the end, which may still grow
+    checksum: int = 0
+
+
+class Task(NamedTuple):
+    """A task as of its latest attempt."""
+
+    name: str
+    state: str = "pending"
+    step: str = ""  # empty outside workflows
+    epoch: int = 0  # which start or resume of the run wrote this; the journal fills it in
+    attempts: int = 0
+    host: str | None = None
+    start: float | None = None
+    seconds: float | None = None
+    exit_code: int | None = None
+    cause: str | None = None  # as in Outcome, once the attempt has ended
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    stdout: Piece | None = None
+    stderr: Piece | None = None
+    log: str | None = None  # else its output is in LOG.<pid>.out and .err
+    pid: int = 0  # 0: the newest such files
+    note: str | None = None  # why it waits, failed or was skipped
+    system: str | None = None
+    job_id: str | None = None
+    details: dict[str, Any] | None = None  # the kind of work's own, such as what a step's success rests on
+
+    @property
+    def interrupted(self) -> bool:
+        """Its last attempt started, and was stopped by something other than itself."""
+        return self.attempts > 0 and self.state != "completed" and self.cause in (None, "killed", "lost")
+
+
+class Step(NamedTuple):
+    """Part of a run's plan. A command list is one step with an empty name."""
+
+    name: str
+    names: Sequence[str] = ()  # of its tasks
+    numbers: Sequence[Sequence[int]] = ()  # or (first, stop) ranges, where tasks are named by number
+    depends: Sequence[str] = ()  # steps
+    cores: int = 1  # requested by each task
+    memory: int = 0
+    gpus: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.names) + sum(stop - first for first, stop in self.numbers)
+
+    def task_names(self) -> Iterator[str]:
+        yield from self.names
+        for first, stop in self.numbers:
+            yield from map(str, range(first, stop))
+
+
+def seal(key: str, payload: str) -> bytes:
+    body = f"{key}\t{payload}".encode()
+    return b"%08x\t%b\n" % (crc32(body), body)
+
+
+def encode_event(event: Mapping[str, Any]) -> bytes:
+    return seal("", to_json(event))
+
+
+_DEFAULTS = Task("")
+
+
+def encode_task(task: Task) -> bytes:
+    end = len(task)
+    while end > 2 and task[end - 1] == _DEFAULTS[end - 1]:
+        end -= 1
+    return seal(to_json(task.name), to_json(task[1:end]))
+
+
+def decode_task(name: str, payload: bytes) -> Task:
+    fields = json.loads(payload.decode())[: len(_DEFAULTS) - 1]
+    for position in _PIECES:
+        if position < len(fields) and fields[position]:
+            fields[position] = Piece(*fields[position])
+    return Task(name, *fields)
+
+
+_PIECES = (Task._fields.index("stdout") - 1, Task._fields.index("stderr") - 1)
+
+
+def unseal(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bytes] | None]:
+    """The key and payload of each sound record, and None for each stretch of damage."""
+    for line in lines:
+        body = line[9:]
+        if line[:9] == b"%08x\t" % crc32(body):
+            key, _, payload = body.partition(b"\t")
+            yield key, payload
+        else:
+            yield None
+            if b"\0" in line:  # zeros may have taken the line break beside a sound record
+                yield from filter(None, unseal(filter(None, line.split(b"\0"))))
