@@ -13,7 +13,7 @@ from tests.support.shell import BIN, ROOT, Shell
 
 CLUSTER_FIXTURES = {"cluster", "batch_cluster", "private_cluster", "start_cluster"}
 # The suite may itself be running in a batch job, or under the developer's own settings.
-FOREIGN_VARIABLES = ("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE", "FLUX_", "SOS_EXEC_", "NO_COLOR", "FORCE_COLOR")
+FOREIGN_VARIABLES = ("SLURM_", "PBS_", "LSB_", "PE_HOSTFILE", "SGE_JOB_", "FLUX_", "SOS_EXEC_", "NO_COLOR")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -29,11 +29,11 @@ _TIME_UNITS = {
 
 
 def parse_duration(value: str | float, bare: float = 1) -> float:
-    """Seconds in `90s`, `1h30m`, `M:S`, `H:M:S` or `D-H[:M[:S]]`. A bare number counts `bare` seconds each."""
-    is_number = type(value) in (int, float)
-    seconds = float(value) * bare if is_number else _read_duration(str(value).strip().lower(), bare)
-    if seconds is None or not seconds >= 0:
-        raise InputError(f"{value!r} is not a time: write it like 90s, 15m, 4h, 2d or 1:30:00")
+    """Seconds in `90s`, `1h30m`, `M:S`, `H:M:S` or `D-H[:M[:S]]`. A bare number is in units of `bare`."""
+    text = f"{value:.9f}" if isinstance(value, float) else str(value)
+    seconds = _read_duration(text.strip().lower(), bare)
+    if seconds is None:
+        raise InputError(f"{str(value)[:40]!r} is not a time: write it like 90s, 15m, 4h, 2d or 1:30:00")
     if seconds > LONGEST_TIME:
         raise InputError(f"{value!r} is more than ten years: leave the time out to set no limit")
     return seconds
@@ -68,7 +68,7 @@ def parse_size(value: str | float) -> int:
     text = str(value).strip()
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgtp])(i?))?(b?)", text.lower())
     if not match:
-        raise InputError(f"{value!r} is not a size: write it like 512M, 4G or 4GiB")
+        raise InputError(f"{text[:40]!r} is not a size: write it like 512M, 4G or 4GiB")
     number, prefix, binary, byte = match.groups()
     if not (prefix or byte) and float(number):
         raise InputError(f"the size {text} needs a unit: write {text}M or {text}G")

@@ -38,7 +38,9 @@ def read_lines(path: str) -> list[str]:
             text = file.read(LARGEST_FILE + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
-        raise InputError(f"cannot read the host file {path!r}: {reason}. Check the path after @") from None
+        raise InputError(
+            f"cannot read the host file {path[:300]!r}: {reason}. Check the path after @"
+        ) from None
     if "\0" in text:
         raise InputError(f"{path}: not plain text (UTF-16, perhaps): save the host file as UTF-8")
     if len(text) > LARGEST_FILE:
@@ -51,6 +53,8 @@ def parse_line(line: str) -> list[Host]:
     hosts: list[Host] = []
     for word, extras in _group(_drop_foreign_columns(_split(line))):
         settings = _read_settings(extras)
+        if row := re.fullmatch(r"([^:,]*[^:,0-9][^:,]*),([0-9]+)", word):  # from a spreadsheet
+            raise InputError(f"a comma separates hosts: write {row[1][:40]}:{row[2][:40]}")
         for part in split_commas(word):
             hosts += (_apply(host, settings) for host in parse_word(part))
             check_host_count(len(hosts))
@@ -67,7 +71,9 @@ def _split(line: str) -> list[str]:
     words: list[str] = []
     try:
         for word in lexer:
-            if words and (word.startswith("=") or re.fullmatch("[^=]+=", words[-1])):  # slots = 4
+            if words and (
+                word.startswith("=") or ("=" not in word and re.fullmatch("[^=]+=", words[-1]))
+            ):  # slots = 4
                 words[-1] += word
             else:
                 words.append(word)
@@ -97,9 +103,16 @@ def _group(words: list[str]) -> list[tuple[str, list[str]]]:
             groups[-1][1].append(word)
         elif is_count(word) and not re.fullmatch(r"(.*[^:]:)?[0-9]+", groups[-1][0]):
             if len(groups) > 1 and not groups[-2][1] and ":" not in groups[-2][0]:
-                raise InputError(f"it is unclear which hosts get {word[:40]} slots: put one host on each line")
+                raise InputError(
+                    f"it is unclear which hosts get {word[:40]} slots: put one host on each line"
+                )
             if not any(extra.startswith("slots=") for extra in groups[-1][1]):  # SCOOP reads the first number
                 groups[-1][1].append(f"slots={word}")
+        elif any(not extra.startswith("slots=") for extra in groups[-1][1]):
+            raise InputError(
+                f"{word[:40]!r} follows a setting: put a value with spaces in quotation marks, "
+                "and the next host on its own line"
+            )
         else:
             groups.append((word, []))
     return groups

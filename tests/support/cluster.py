@@ -51,7 +51,7 @@ class Cluster:
         return self._shell.through([str(SCRIPT), "on", node], {"SOS_CLUSTER_DIR": self.state})
 
     def processes(self, *nodes):
-        """All but the daemons on those hosts, or on every host, as psutil processes with this machine's ids."""
+        """All but the daemons on those hosts (default: all), as psutil processes with this machine's ids."""
         namespaces = set()
         for node in nodes or self.nodes:
             with contextlib.suppress(OSError):  # it has crashed

@@ -31,7 +31,7 @@ def live_processes(belongs, pids=None):
 
 
 def assert_all_exit(find, timeout=EXIT_SECONDS):
-    """Fails if `find()` still returns processes after `timeout`, and kills them so that later tests are spared."""
+    """Fails if `find()` still returns processes after `timeout`, and kills them to spare later tests."""
     deadline = time.monotonic() + timeout
     while (processes := find()) and time.monotonic() < deadline:
         time.sleep(0.05)

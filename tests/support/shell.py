@@ -11,7 +11,7 @@ BIN = Path(sys.executable).parent
 
 
 class Shell:
-    """Commands run in the test's directory with the test's environment, and exchange text unless told otherwise.
+    """Commands run in the test's directory and environment, and exchange text unless told otherwise.
 
     A command is an argument list, or one string for bash. `env` adds variables, and None removes one.
     """

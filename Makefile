@@ -1,0 +1,37 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 3
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/installed
+	rm -rf build/demo
+	$(BIN)/sos-exec run examples/hello.yaml -o build/demo
+	$(BIN)/sos-exec status build/demo
+	$(BIN)/sos-exec report build/demo -o build/demo/report.html
+
+# Tests on real hosts need root and `testbed/cluster install`, and are skipped otherwise.
+test: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@ $(VENV)/installed

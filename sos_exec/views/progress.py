@@ -1,0 +1,78 @@
+"""What a run shows on stderr: live lines on a terminal, an occasional plain line elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from sos_exec.runs.work import Display
+from sos_exec.views.screen import Screen
+from sos_exec.views.summary import summary_lines
+from sos_exec.views.text import is_terminal
+
+if TYPE_CHECKING:
+    from sos_exec.runs.journal import Tally
+    from sos_exec.runs.store import Run
+    from sos_exec.views.meter import Meter
+
+_FIRST_FRAME = 0.5  # seconds: a shorter run would only flicker
+_FIRST_LINE, _LONGEST_PAUSE = 10.0, 600.0  # in a log, the pauses double from the one to the other
+
+
+def open_display(verbosity: int = 0) -> Display:
+    """`verbosity` is -1 for --quiet and 1 for -v."""
+    return _Progress(verbosity)
+
+
+class _Progress(Display):
+    def __init__(self, verbosity: int) -> None:
+        self.quiet = verbosity < 0
+        self.verbose = verbosity > 0
+        self._screen = Screen(sys.stderr) if _owns_terminal() else None
+        self._meter: Meter | None = None
+        self._next_line = _FIRST_LINE
+
+    def draw(self, run: Run, tally: Tally) -> None:
+        elapsed = time.monotonic() - tally.started
+        # A program or single command is one task, and the terminal is its own.
+        if self.quiet or run.kind in ("program", "command") or elapsed < _FIRST_FRAME:
+            return
+        if self._meter is None:
+            from sos_exec.views.meter import Meter
+
+            self._meter = Meter(run, tally)
+        with contextlib.suppress(OSError):  # a run outlives its terminal
+            if self._screen is None:
+                if elapsed >= self._next_line:
+                    self._next_line = elapsed + min(elapsed, _LONGEST_PAUSE)
+                    print(self._meter.line(), file=sys.stderr, flush=True)
+            elif self._screen.in_foreground() and not _reads_keyboard(run):
+                self._screen.draw(self._meter.frame(*self._screen.size()))
+
+    def clear(self) -> None:
+        if self._screen:
+            with contextlib.suppress(OSError):
+                self._screen.clear()
+
+    def finish(self, run: Run, tally: Tally, status: int) -> None:
+        self.clear()
+        if status or not self.quiet:
+            lines = summary_lines(run, tally, status, self.verbose)
+            with contextlib.suppress(OSError):
+                print("".join(f"{line}\n" for line in lines), end="", file=sys.stderr, flush=True)
+
+
+def _owns_terminal() -> bool:
+    """Not with stdout in a pipe: `tee` or `less` may write to the same terminal at any moment."""
+    if not is_terminal(sys.stderr):
+        return False
+    mode = os.fstat(1).st_mode if sys.stdout else 0
+    return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+
+
+def _reads_keyboard(run: Run) -> bool:
+    return run.file is None and not run.stored and os.isatty(0)

@@ -1,0 +1,67 @@
+"""A run's closing words: how it went, what failed, where the logs are, and how to go on."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sos_exec.core.units import format_duration
+from sos_exec.views.text import describe_counts, paint, printable
+
+if TYPE_CHECKING:
+    from sos_exec.runs.history import History
+    from sos_exec.runs.journal import Tally
+    from sos_exec.runs.store import Run
+
+_MOST_FAILURES = 10
+
+
+def summary_lines(run: Run, tally: Tally, status: int, verbose: bool) -> Iterator[str]:
+    counts = Counter(completed=sum(tally.earlier.values()))
+    for (_, state, _), count in tally.ended.items():
+        counts[state] += count
+    counts["pending"] = max(0, sum(tally.sizes.values()) - counts.total())
+    elapsed = format_duration(time.monotonic() - tally.started)
+    speaks_for_itself = run.kind in ("program", "command") and not verbose
+    if not status:
+        if not speaks_for_itself:
+            yield f"run {run.id}: {paint(describe_counts(counts), 'completed', sys.stderr)} in {elapsed}"
+            yield from _results(run)
+        return
+
+    from sos_exec.runs.history import History
+    from sos_exec.views.tasks import describe_stop
+
+    history = History(run)
+    stop = describe_stop(history)
+    if history.events.get("end", {}).get("reason") == "pipe" or (speaks_for_itself and not stop):
+        return
+    verdict = paint(stop or "failed", history.state, sys.stderr)
+    yield f"run {run.id} {verdict} after {elapsed}: {describe_counts(history.counts())}"
+    failed = counts["failed"] + counts["unknown"]
+    if failed:
+        yield from _failures(history, failed)
+        yield f"To see their output:  sos-exec logs {run.id}"
+    yield from _results(run)
+    yield f"To run what is left:  sos-exec {'execute' if run.stored else 'resume'} {run.id}"
+
+
+def _results(run: Run) -> Iterator[str]:
+    if run.kind == "workflow" and run.options.output:
+        yield f"Its files are in:     {printable(run.options.output)}"
+
+
+def _failures(history: History, count: int) -> Iterator[str]:
+    from sos_exec.runs.records import STDERR
+    from sos_exec.views.tasks import FAILURES, describe_task
+
+    for task in itertools.islice(history.tasks(FAILURES), _MOST_FAILURES):
+        yield f"  {describe_task(history, task)}"
+        if task.log and (log := history.output(task, STDERR)):
+            yield f"    log: {printable(log.path)}"
+    if count > _MOST_FAILURES:
+        yield f"  and {count - _MOST_FAILURES:,} more: sos-exec status {history.run.id} --state failed --all"

@@ -1,0 +1,57 @@
+"""Words for what became of a task or a run, the same in every view."""
+
+from __future__ import annotations
+
+import signal
+from typing import TYPE_CHECKING
+
+from sos_exec.views.text import printable, shorten
+
+if TYPE_CHECKING:
+    from sos_exec.runs.history import History
+    from sos_exec.runs.records import Task
+
+FAILURES = ("failed", "unknown")
+
+_CAUSES = {
+    "timeout": "timed out",
+    "memory": "went over its memory",
+    "killed": "was stopped",
+    "lost": "was lost with its worker or host",
+}
+_STOPS = {
+    "interrupt": "was interrupted",
+    "kill": "was killed",
+    "signal": "was stopped by a signal",
+    "walltime": "stopped for walltime",
+    "fail-fast": "stopped at its first failure",
+    "pipe": "stopped since nobody read its output",
+    "error": "stopped on an error",
+}
+
+
+def describe_stop(history: History) -> str | None:
+    """Why the run ended before its work did, to follow `run ID`."""
+    if history.epoch and not history.alive and "end" not in history.events:
+        return "lost its master"
+    return _STOPS.get(history.events.get("end", {}).get("reason"))
+
+
+def explain(history: History, task: Task) -> str:
+    """What the state and the exit code leave unsaid: why it waits, or how it ended."""
+    return printable(history.waiting_reason(task) or task.note or _CAUSES.get(task.cause or "", ""))
+
+
+def describe_task(history: History, task: Task) -> str:
+    """`task 7 (gzip a.txt) failed on node2: exit status 1`."""
+    command = history.command(task)
+    label = f"task {task.name} ({shorten(command, 50)})" if command else printable(task.name)
+    place = f" on {task.host}" if task.host else ""
+    reason = explain(history, task) or (_describe_exit(task.exit_code) if task.exit_code else "")
+    attempts = f", after {task.attempts} attempts" if task.attempts > 1 else ""
+    return f"{label} {task.state}{place}{': ' if reason else ''}{reason}{attempts}"
+
+
+def _describe_exit(code: int) -> str:
+    name = next((number.name for number in signal.Signals if number == code - 128), None)
+    return f"exit status {code} ({name})" if name else f"exit status {code}"
