@@ -49,6 +49,10 @@ class Unreachable(SosExecError):
     exit_status = 3
 
 
+class Busy(Refused):
+    """The user has as many jobs as the site allows. The same request can succeed later."""
+
+
 class System:
     """One configured scheduler.
 
@@ -59,9 +63,10 @@ class System:
     required: ClassVar[tuple[str, ...]] = ()  # the settings of this type, beyond the common ones
     optional: ClassVar[tuple[str, ...]] = ()
     poll: ClassVar[float] = 30.0  # seconds between calls to `status`, once jobs have been out a while
-    reads_directives: ClassVar[bool] = True  # False: the header reaches it only as `options`
+    max_jobs: ClassVar[int] = 500  # queued or running at once, unless the configuration says otherwise
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
+        """Contacts nothing: `--dry` makes systems too. Raises `InputError` for a bad setting."""
         self.settings = settings
 
     def environment(self) -> dict[str, str]:
@@ -71,7 +76,7 @@ class System:
     def header_recipe(self) -> str | None:
         return self.recipe
 
-    def submit(self, script: str, options: Sequence[str]) -> str:
+    def submit(self, job: Job, script: str, options: Sequence[str]) -> str:
         """Queue the bash script at this path and return the job's id, or raise `Refused` or `Unreachable`.
 
         `options` are the lines of the script's header, without their prefix.

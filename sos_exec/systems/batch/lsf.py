@@ -1,0 +1,45 @@
+"""IBM Spectrum LSF, through bsub, bjobs and bkill."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from sos_exec.systems.batch.system import Job, JobStatus, System
+from sos_exec.systems.batch.tools import call, rows
+
+_DOWN = r"Cannot connect to LSF|LSF is down|not responding|LIM is down|try later|Failed in an LS\w+ library"
+_BUSY = r"Pending job threshold|Job slot limit"
+_GONE = r"is not found|already finished|No matching job|is being terminated|Please wait"
+_COLUMNS = "jobid stat exit_reason pend_reason delimiter='|'"
+
+
+class Lsf(System):
+    recipe = "lsf"
+
+    def environment(self) -> dict[str, str]:
+        return {"LSB_DJOB_RTASK_GONE_ACTION": "IGNORE_TASKCRASH"}  # or one lost agent ends the job
+
+    def submit(self, job: Job, script: str, options: Sequence[str]) -> str:
+        # bsub reads #BSUB lines only from its input.
+        return call("bsub", stdin=script).job_id(r"Job <(\d+)>", down=_DOWN, busy=_BUSY)
+
+    def status(self, ids: Sequence[str]) -> dict[str, JobStatus]:
+        reply = call("bjobs", "-noheader", "-o", _COLUMNS, *ids)
+        if re.search(r"^usage:", reply.words, re.IGNORECASE | re.MULTILINE):  # OpenLava, and LSF before 9.1
+            table = call("bjobs", "-w", *ids).checked(_GONE).stdout
+            listed = re.findall(r"^(\d+) +\S+ +([A-Z]+) ", table, re.MULTILINE)
+            return {job_id: _status(state, "-", "-") for job_id, state in listed}
+        return {job_id: _status(*rest) for job_id, *rest in rows(reply.checked(_GONE).stdout, 4)}
+
+    def kill(self, ids: Sequence[str]) -> None:
+        call("bkill", *ids).checked(_GONE)
+
+
+def _status(state: str, exit_reason: str, pend_reason: str) -> JobStatus:
+    if state in ("DONE", "EXIT"):
+        reason = exit_reason.strip("-") or state
+        return JobStatus("timeout" if "TERM_RUNLIMIT" in reason else "ended", reason)
+    if state in ("PEND", "PROV", "WAIT", "PSUSP"):
+        return JobStatus("queued", pend_reason.strip("-") or ("held" if state == "PSUSP" else ""))
+    return JobStatus("running")
