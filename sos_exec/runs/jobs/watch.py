@@ -60,7 +60,7 @@ class JobHistory(History):
     def reason(self) -> str | None:
         """Why a submitted run has not started, or why it ended without a record of its own."""
         job = self._submission()
-        return job and self._note(job)
+        return self._note(job) if job else None
 
     @property
     def state(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from sos_exec.core.errors import InputError
 from sos_exec.core.units import parse_duration, parse_walltime
 from sos_exec.core.words import did_you_mean
+from sos_exec.systems.batch.fields import site_word
 from sos_exec.systems.batch.headers import Recipe, is_one_line, load_recipe, recipe_names
 from sos_exec.systems.batch.system import Job, System
 from sos_exec.systems.config import Config
@@ -64,14 +66,19 @@ class Site(NamedTuple):
         return {key: self.settings[key] for key in _FOR_LAUNCHERS if key in self.settings}
 
 
+def _types() -> list[str]:
+    from sos_exec.systems.plugins import plugin_names
+
+    return [*BUILT_IN, *plugin_names(PLUGIN_GROUP)]
+
+
 def system_class(kind: str) -> type[System]:
     if kind in BUILT_IN:
         found: type[System] = pkgutil.resolve_name(f"{__package__}.{BUILT_IN[kind]}")
         return found
-    from sos_exec.systems.plugins import load_plugin, plugin_names
+    from sos_exec.systems.plugins import load_plugin
 
-    if ":" not in kind and kind not in (plugins := plugin_names(PLUGIN_GROUP)):
-        kinds = [*BUILT_IN, *plugins]
+    if ":" not in kind and kind not in (kinds := _types()):
         raise InputError(
             f"there is no type '{kind}'{did_you_mean(kind, kinds)}; use {', '.join(kinds)}, or module:Class"
         )
@@ -91,11 +98,8 @@ class Catalog:
         return name in self.config.systems or name in BUILT_IN or name in self.names()
 
     def names(self) -> list[str]:
-        """The configured systems, then the types that work with no settings."""
-        from sos_exec.systems.plugins import plugin_names
-
-        kinds = [kind for kind in (*BUILT_IN, *plugin_names(PLUGIN_GROUP)) if kind != "custom"]
-        return list(dict.fromkeys([*self.config.systems, *kinds]))
+        """The configured systems, then the types that may work with no settings."""
+        return list(dict.fromkeys([*self.config.systems, *(kind for kind in _types() if kind != "custom")]))
 
     def unknown(self, name: str) -> str:
         names = self.names()
@@ -125,12 +129,16 @@ class Catalog:
             raise mistake(
                 "", f"-q could not name it; a name has no colon, and is not {' or '.join(RESERVED)}"
             )
+        if entry.get("type") is None and name not in BUILT_IN and name not in _types():
+            raise mistake("", f"needs a type: one of {', '.join(BUILT_IN)}")
         kind = checked("type", lambda kind: system_class(str(kind)))
         if isinstance(settings.get("options"), str):
             settings["options"] = [settings["options"]]
         for key, value in settings.items():
             if problem := _wrong_shape(key, value, built_in=settings["type"] in BUILT_IN):
                 raise mistake(key, f"'{key}' {problem}")
+        for key in _JOB_DEFAULTS:
+            checked(key, functools.partial(site_word, key))
         if missing := [key for key in kind.required if key not in settings]:
             raise mistake("", f"type {settings['type']} needs {', '.join(missing)}")
         system = checked("", lambda _: kind(settings))

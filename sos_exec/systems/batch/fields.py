@@ -35,7 +35,7 @@ def job_fields(job: Job, script: str) -> dict[str, str | None]:
         "name": _name(job.label or job.name),
         "comment": _comment(job.comment or ""),
         "log": log if is_plain(log) else os.devnull,
-        **{key: _site_word(key, getattr(job, key)) for key in ("queue", "bank", "reservation", "qos")},
+        **{key: site_word(key, getattr(job, key)) for key in ("queue", "bank", "reservation", "qos")},
         "nodes": nodes,
         "ranks": job.ranks,
         "cores": job.cores,
@@ -72,7 +72,7 @@ def _comment(text: str) -> str:
     return " ".join(re.sub(r"[^\w.,:;!?()/+=%@-]", " ", text).split())[:_LONGEST_COMMENT]
 
 
-def _site_word(key: str, value: str | None) -> str | None:
+def site_word(key: str, value: str | None) -> str | None:
     if value and not _SITE_WORD.fullmatch(value):
         raise InputError(f"{value!r} cannot be the name of a {key}: use one word, without quotes")
     return value
