@@ -6,6 +6,7 @@ constructor would turn `3.10`, `010`, `no` and `1:30` into something else.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any, Union
 
 import yaml
@@ -42,21 +43,64 @@ class Table(dict[str, "Node"]):
     line = 1
 
     def line_of(self, key: str) -> int:
-        return next((getattr(own, "line", self.line) for own in self if own == key), self.line)
+        return next((line_of(own) for own in self if own == key), self.line)
 
 
 Node = Union[Text, Items, Table]  # noqa: UP007
 
 
-def read_text(path: str) -> str:
-    """The contents of a UTF-8 file, with plain line ends."""
+def line_of(text: str) -> int:
+    """Where a key or a scalar stands."""
+    return text.line if isinstance(text, Text) else 1
+
+
+def located(text: str, like: Text) -> Text:
+    """New text that stands where `like` does."""
+    node = Text(text)
+    node.line, node.style = like.line, like.style
+    return node
+
+
+def line_within(text: Text, offset: int) -> int:
+    """Where a scalar's own line `offset` stands; only a literal block keeps its line breaks."""
+    return text.line + 1 + offset if text.style == "|" else text.line
+
+
+def scalars(node: Node) -> Iterator[Text]:
+    if isinstance(node, Text):
+        yield node
+    else:
+        for inner in node.values() if isinstance(node, Table) else node:
+            yield from scalars(inner)
+
+
+def map_scalars(node: Node, change: Callable[[Text], str | None]) -> Node:
+    """A copy with each scalar changed, except where `change` gives None."""
+    if isinstance(node, Text):
+        changed = change(node)
+        return node if changed is None else located(changed, node)
+    copy: Items | Table
+    if isinstance(node, Table):
+        copy = Table({key: map_scalars(inner, change) for key, inner in node.items()})
+    else:
+        copy = Items(map_scalars(inner, change) for inner in node)
+    copy.line = node.line
+    return copy
+
+
+def read_text(path: str, encoding: str = "UTF-8") -> str:
+    """The contents of a file, with plain line ends and no byte order mark."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
+        with open(path, encoding=encoding) as file:
+            text = file.read(MAX_BYTES + 1).removeprefix("\ufeff")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+    except LookupError:
+        raise InputError(f"{path}: there is no encoding named '{encoding}'") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path}: is not {encoding} text; save it as UTF-8")
     if len(text) > MAX_BYTES:
         raise InputError(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MB")
     return text
@@ -90,7 +134,7 @@ def typed(node: Node) -> Any:
     if isinstance(node, Table):
         return {typed(key) if isinstance(key, Text) else key: typed(value) for key, value in node.items()}
     loader = yaml.SafeLoader("")
-    tag = loader.resolve(yaml.ScalarNode, str(node), (not node.style, True))  # type: ignore[no-untyped-call]
+    tag = loader.resolve(yaml.ScalarNode, str(node), (not node.style, True))
     try:
         return loader.construct_object(yaml.ScalarNode(tag, str(node)))
     except (ValueError, yaml.YAMLError):  # shaped like a date, say, but not one

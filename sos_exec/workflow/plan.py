@@ -12,6 +12,8 @@ from sos_exec.core.resources import Policy, Resources
 from sos_exec.workflow.launch import Launch, Launcher, fill_launches
 from sos_exec.workflow.tokens import Template
 
+STATUS_FILE = "status.csv"
+
 
 class Request(NamedTuple):
     """What an instance asks for. Instances of a step that ask alike share one object."""
@@ -41,7 +43,7 @@ class Step(NamedTuple):
     inputs: tuple[Template, ...]
     outputs: tuple[Template, ...]
     shell: str
-    strict: bool  # runs under `set -eo pipefail`
+    preamble: str  # `set -eo pipefail`, where that applies
 
 
 class Instance(NamedTuple):
@@ -53,6 +55,19 @@ class Instance(NamedTuple):
     workspace: str  # relative to the study
     stem: str  # of its scripts and logs; unique, and safe as a file name
     request: Request
+
+
+class Parameter(NamedTuple):
+    """One column of the parameter table."""
+
+    name: str
+    values: list[str]
+    labels: list[str]
+
+
+class Sweep(NamedTuple):
+    table: dict[str, Parameter]
+    variables: dict[str, str]  # those that a generator set
 
 
 class Repository(NamedTuple):
@@ -67,10 +82,11 @@ class Repository(NamedTuple):
 class Plan(NamedTuple):
     name: str
     path: str  # of the spec, as messages show it
+    text: str  # of the spec
     directory: str  # the study's, absolute
     steps: list[Step]  # in the order written
     instances: list[Instance]  # by step, then by row
-    values: dict[str, list[str]]  # the parameter table, by column
+    sweep: Sweep
     batch: dict[str, Any]
     repositories: list[Repository]
     edges: list[tuple[int, int]]  # child and parent instances
@@ -93,7 +109,7 @@ class Plan(NamedTuple):
         return f"{self.directory}/{instance.workspace}"
 
     def parameters(self, instance: Instance) -> dict[str, str]:
-        return {key: self.values[key][instance.row] for key in instance.step.parameters}
+        return {key: self.sweep.table[key].values[instance.row] for key in instance.step.parameters}
 
     def script(
         self, instance: Instance, body: Template, launcher: Launcher | None = None, header: str = ""
@@ -103,8 +119,7 @@ class Plan(NamedTuple):
         text = body.render(instance.row)
         if launcher and instance.request.launches:
             text = fill_launches(text, launcher)
-        strictness = "set -eo pipefail\n" if step.strict else ""
-        return f"#!{step.shell}\n{header}\n{strictness}{text}\n"
+        return f"#!{step.shell}\n{header}\n{step.preamble}{text}\n"
 
     def script_path(self, instance: Instance, kind: str = "") -> str:
         """`kind` goes before the extension: ".restart", ".slurm", ".restart.slurm"."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from sos_exec.core.errors import InputError
+from sos_exec.core.words import nearest
 
 _MOST_SHOWN = 50
 
@@ -30,6 +32,14 @@ class Problems:
         self.error(line, message, path)
         return InputError("\n".join(_format(self._errors)))
 
+    @contextlib.contextmanager
+    def at(self, line: int, subject: str = "") -> Iterator[None]:
+        """Gathers an InputError that does not know its place."""
+        try:
+            yield
+        except InputError as error:
+            self.error(line, f"{subject}{error}")
+
     def raise_errors(self) -> None:
         if self._errors:
             raise InputError("\n".join(_format(self._errors)))
@@ -43,17 +53,9 @@ class Problems:
         return _format(self._warnings)
 
 
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    import difflib
-
-    by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word.lower()[:100], by_lower_case, 1, cutoff)
-    return by_lower_case[matches[0]] if matches else None
-
-
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message: "; did you mean 'x'?", or nothing."""
-    match = nearest(word, known)
+    match = nearest(word, known, 0.7)
     return f"; did you mean '{match}'?" if match else ""
 
 

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Protocol
 
-# A name holds no parenthesis, so the innermost token of `$(ls $(DIR))` or `$((1+$(N)))` is the one found.
-TOKEN = re.compile(r"\$\(([^()\n]+)\)")
+# A name may hold a pair of parentheses but no `$(`, so the token found in `$(ls $(DIR))` or `$((1+$(N)))`
+# is the innermost.
+TOKEN = re.compile(r"\$\(([^()\n]*(?:(?<!\$)\([^()\n]*\)[^()\n]*)*)\)")
 
-Column = Sequence[str]  # a token's value in each row of the parameter table
+# Scripts substitute these all the time, whatever the study's own names are.
+SHELL_COMMANDS = frozenset(
+    ["arch", "cat", "date", "env", "hostname", "id", "ls", "mktemp", "nproc", "pwd", "tty", "uname", "whoami"]
+)
+
+
+class Column(Protocol):
+    """A token's value in each row of the parameter table."""
+
+    def __getitem__(self, row: int, /) -> str: ...
 
 
 class Template:
@@ -31,13 +42,11 @@ class Template:
                 self._columns.append(value)
         self._format = "".join(pieces)
 
-    @property
-    def varies(self) -> bool:
-        return bool(self._columns)
-
     def render(self, row: int) -> str:
         return self._format % tuple([column[row] for column in self._columns])
 
 
-def substitute(text: str, values: dict[str, str]) -> str:
-    return TOKEN.sub(lambda token: values.get(token[1], token[0]), text) if "$(" in text else text
+def resource_key(name: str) -> str | None:
+    """KEY in `resources.KEY`, which may also be spelt `resource.KEY`."""
+    block, _, key = name.partition(".")
+    return key if block in ("resources", "resource") else None
