@@ -1,6 +1,7 @@
 """Who owns a run. Each start or resume is an epoch: a directory that one process made, and alone writes.
 
-A pulse process touches the epoch's `heartbeat` while the master exists, and leaves `ended` when it is gone.
+A pulse process touches the epoch's `heartbeat` while the master exists, and leaves `ended` if it dies.
+A master that has stopped all its tasks leaves `released`.
 """
 
 from __future__ import annotations
@@ -16,11 +17,16 @@ DEFAULT_FENCE = 20.0
 
 
 class Owner(NamedTuple):
-    host: str = "an unknown host"
+    host: str = ""
     pid: int = 0
     machine: str = ""  # boot and process namespace: where `pid` has a meaning
     birth: str = ""  # tells the process from a later one with its pid
     fence: float = DEFAULT_FENCE
+
+    @property
+    def where(self) -> str:
+        """For messages."""
+        return f" (process {self.pid} on {self.host})" if self.pid else ""
 
 
 def this_machine() -> str:
@@ -49,9 +55,10 @@ class Epoch(NamedTuple):
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def has(self, name: str) -> bool:
+    def has(self, *names: str) -> bool:
+        """Any of these files."""
         try:
-            return name in os.listdir(self.path)  # NFS would answer a stat from its cache
+            return any(name in names for name in os.listdir(self.path))  # NFS answers a stat from its cache
         except FileNotFoundError:
             return False
 
@@ -76,7 +83,7 @@ class Epoch(NamedTuple):
 
     def known_alive(self) -> bool | None:
         """None where only the heartbeat can tell."""
-        if self.has("ended"):
+        if self.has("ended", "released"):
             return False
         owner = self.owner()
         return birth_of(owner.pid) == owner.birth if owner.machine == this_machine() else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sos_exec.runs.epochs import Epoch, epochs_of
 from sos_exec.runs.records import ACTIVE, STDOUT, Piece, Step, Task, decode_task, to_json, unseal
-from sos_exec.runs.store import Run, check_format
+from sos_exec.runs.store import Run, check_format, command_text
 
 if TYPE_CHECKING:
     from sos_exec.runs.lists.table import CommandTable
@@ -52,9 +52,6 @@ class History:
         self._table = None
         latest = self._latest
         for segment in self._segments(epochs):
-            if segment not in self._read_up_to and os.path.dirname(segment) != self.run.path:
-                self.events.pop("end", None)
-                self._reasons.clear()
             for record in self._read(segment):
                 if record is None:
                     self._damage[segment] += 1
@@ -71,7 +68,7 @@ class History:
             return "running"
         if "end" in self.events:
             return str(self.events["end"]["state"])
-        if self.epoch:
+        if self.epoch and (self.began or self._latest or not self.epoch.has("released")):
             return "aborted"
         return "submitted" if "job" in self.events else "pending"
 
@@ -81,10 +78,15 @@ class History:
         return None if self.alive else self.events.get("end", {}).get("status")
 
     @property
+    def has_live_jobs(self) -> bool:
+        """Only a `JobHistory` can tell."""
+        return False
+
+    @property
     def warnings(self) -> list[str]:
         """Show these on stderr."""
         return [
-            f"{segment} is damaged or cut short; its other records were read, and `resume` repeats what was lost"
+            f"{segment} is damaged or cut short; `resume` repeats the tasks whose records were lost"
             for segment in sorted({*self._damage, *self._torn})
         ]
 
@@ -130,6 +132,19 @@ class History:
                     if key and (task := decode_task(json.loads(key), payload)).seconds is not None:
                         yield task
 
+    def names(self) -> Iterator[str]:
+        """Of every task with a record, planned now or not."""
+        return (json.loads(key.decode()) for key in self._latest)
+
+    def successes(self, numbers: Iterable[int]) -> Iterator[Task | bool]:
+        """For tasks named by number: False without a success, True for one with no output, else the task."""
+        for number in numbers:
+            payload = self._latest.get(b'"%d"' % number, b"")
+            if not payload.startswith(_COMPLETED):
+                yield False
+            else:
+                yield payload.find(b"[", 1) < 0 or decode_task(str(number), payload)
+
     def unfinished_attempts(self) -> dict[str, int]:
         """How many attempts each task without a success has had."""
         tasks = (
@@ -146,7 +161,9 @@ class History:
 
     def command(self, task: Task) -> str | None:
         """The line of a list, or the single command. None for other kinds of work."""
-        if self.run.kind not in ("list", "command") or not task.name.isdecimal():
+        if self.run.kind == "command":
+            return command_text(self.run)
+        if self.run.kind != "list" or not task.name.isdecimal():
             return None
         if self._table is None:
             from sos_exec.runs.lists.table import CommandTable
@@ -211,6 +228,8 @@ class History:
         name = event.pop("event")
         if name == "journal":
             check_format(event["format"], segment)
+            self.events.pop("end", None)
+            self._reasons.clear()
         elif name == "step":
             if self._planned_by != segment:
                 self._planned_by, self.steps = segment, {}

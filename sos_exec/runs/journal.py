@@ -12,6 +12,7 @@ from sos_exec.runs.records import ACTIVE, Piece, Step, Task, encode_event, encod
 from sos_exec.runs.store import FORMAT, Run, private, storage_error, storing
 
 if TYPE_CHECKING:
+    from sos_exec.core.resources import Placement
     from sos_exec.engine.commands import Outcome
     from sos_exec.engine.loop import Loop
 
@@ -29,6 +30,16 @@ class Tally:
         self.active: dict[str, tuple[str, str, str | None]] = {}  # the same, by task: submitted or running
         self.slots: dict[str, int] = {}  # by host that is up
 
+    def counts(self) -> dict[str, int]:
+        """Tasks by state, once the master has stopped."""
+        counts: Counter[str] = Counter(completed=sum(self.earlier.values()))
+        for (_, state, _), count in self.ended.items():
+            counts[state] += count
+        for _, state, _ in self.active.values():
+            counts["aborted" if state == "running" else state] += 1
+        counts["pending"] = sum(self.sizes.values()) - counts.total()
+        return dict(+counts)
+
 
 class Journal:
     """With a loop, records are written before it next sleeps; without one, at once."""
@@ -43,6 +54,7 @@ class Journal:
         self._earlier_attempts = earlier_attempts or {}
         self._lines: list[bytes] = []
         self._starts: dict[str, tuple[str, int, str, float, dict[str, Any]]] = {}
+        self._shares: dict[str, list[tuple[str, int]]] = {}
         self._start_timer_set = False
         self._reasons: dict[str, str] = {}
         with storing(path):
@@ -55,9 +67,13 @@ class Journal:
         self.tally.earlier[step.name] = earlier
         self.event("step", **step._asdict())
 
-    def started(self, name: str, step: str, attempt: int, host: str, **fields: Any) -> None:
+    def started(
+        self, name: str, step: str, attempt: int, host: str, placement: Placement = (), **fields: Any
+    ) -> None:
         """An attempt has begun in the pool. `fields` are further fields of `Task`, such as `log`."""
         self.tally.active[name] = (step, "running", host)
+        if placement and (len(placement) > 1 or placement[0].cores != 1):
+            fields["shares"] = self._shares[name] = [(share.host, share.cores) for share in placement]
         self._starts[name] = (step, attempt, host, time.time(), fields)
         if self.loop is None:
             self.flush()
@@ -97,6 +113,8 @@ class Journal:
             stdout,
             stderr,
         )
+        if name in self._shares:
+            fields["shares"] = self._shares.pop(name)
         if fields:
             task = task._replace(**{"pid": outcome.pid, **fields})
         self.record(task)

@@ -43,7 +43,6 @@ class Options(NamedTuple):
     prolog: str | None = None
     workdir: str | None = None
     interface: str | None = None
-    fence: float | None = None
     env: Sequence[str] = ()  # names of further variables to record
 
     @property

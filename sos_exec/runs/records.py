@@ -53,6 +53,7 @@ class Task(NamedTuple):
     system: str | None = None
     job_id: str | None = None
     details: dict[str, Any] | None = None  # the kind of work's own, such as what a step's success rests on
+    shares: Sequence[Sequence[Any]] | None = None  # (host, cores) for each host; None is one core on `host`
 
     @property
     def interrupted(self) -> bool:
@@ -79,6 +80,9 @@ class Step(NamedTuple):
         yield from self.names
         for first, stop in self.numbers:
             yield from map(str, range(first, stop))
+
+
+SINGLE_TASK = Step("", numbers=[(1, 2)])  # the plan of a single command or a program
 
 
 def seal(key: str, payload: str) -> bytes:

@@ -50,6 +50,13 @@ class Run(NamedTuple):
         return os.path.join(self.path, "log")
 
 
+def command_text(run: Run) -> str:
+    """A single command as a line for the shell. One word is such a line already."""
+    import shlex
+
+    return run.arguments[0] if len(run.arguments) == 1 else shlex.join(run.arguments)
+
+
 def home() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get("SOS_EXEC_HOME") or "~/.sos-exec"))
 
@@ -156,15 +163,16 @@ def run_paths() -> list[str]:
 def find_run(word: str) -> Run:
     """The run with this id, output directory, own directory or unique prefix of an id."""
     exact = os.path.join(home(), "runs", word)
-    for path in (exact, word):
-        if word and os.path.exists(os.path.join(path, "run.json")):
-            return load_run(os.path.abspath(path))
+    if word and os.sep not in word and os.path.exists(os.path.join(exact, "run.json")):
+        return load_run(exact)
     if word and os.path.exists(marker := os.path.join(word, MARKER)):
         with open(marker, "rb") as file:
             path = os.fsdecode(file.read().rstrip(b"\n"))
         if not os.path.isdir(path):
             raise InputError(f"the run that wrote {word} has been purged, or is not visible here: {path}")
         return load_run(path)
+    if os.sep in word and os.path.exists(os.path.join(word, "run.json")):
+        return load_run(os.path.abspath(word))
     matches = sorted(path for path in run_paths() if word and os.path.basename(path).startswith(word))
     if len(matches) > 1:
         ids = ", ".join(map(os.path.basename, matches[:5]))
@@ -198,9 +206,14 @@ def take_directory(run: Run, directory: str) -> None:
         ) from error
 
 
-def remove_run(run: Run) -> None:
+def remove_run(run: Run, unmark: bool = False) -> None:
+    """With `unmark`, its output directory becomes free for another run."""
     import shutil
 
+    if unmark and run.options.output:
+        with contextlib.suppress(OSError, InputError):
+            if find_run(run.options.output).id == run.id:
+                os.unlink(os.path.join(run.options.output, MARKER))
     with storing(run.path):
         os.unlink(os.path.join(run.path, "run.json"))  # first, so that nobody finds half a run
         shutil.rmtree(run.path)

@@ -43,6 +43,9 @@ class Work:
     def close(self) -> None:
         """After any end, once the pool's tasks are gone. The journal is still open."""
 
+    def succeeded(self) -> None:
+        """Every task has completed, and all output has been printed."""
+
     def exit_status(self) -> int | None:
         """For work that was not stopped. None: 0 if every planned task has completed, else 1."""
         return None
@@ -56,6 +59,7 @@ class Display:
 
     interval = 0.25  # seconds between calls of `draw`
     quiet = False  # leave out notices; failures are still shown
+    verbose = False  # also tell of each host that comes up
 
     def draw(self, run: Run, tally: Tally) -> None:
         pass

@@ -1,0 +1,1 @@
+"""Command lists: one shell command on each line."""

@@ -1,0 +1,138 @@
+"""The one thread that writes to stdout and stderr, so that a slow reader never holds up the master."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from sos_exec.core.errors import SosExecError, StorageError
+from sos_exec.runs.output import read_piece
+from sos_exec.runs.records import STDERR, STDOUT, Piece
+from sos_exec.runs.work import Display
+
+_GATHER = 0.005  # waking a thread costs more than a short command's whole record
+
+
+class Printer:
+    """Output waits on disk: only its place is queued here."""
+
+    def __init__(
+        self, display: Display, draw: Callable[[], object], on_error: Callable[[str], object]
+    ) -> None:
+        """`on_error` gets "pipe" if nobody reads any more, else "error", with the cause in `error`."""
+        self.error: SosExecError | None = None
+        self._display = display
+        self._draw = draw
+        self._on_error = on_error
+        self._queue: deque[tuple[int, Piece | bytes]] = deque()
+        self._work = threading.Event()
+        self._closing = threading.Event()
+        self._broken: set[int] = set()
+        self._terminals = {fd for fd in (STDOUT, STDERR) if os.isatty(fd)}
+        self._mid_line = False
+        self._thread = threading.Thread(target=self._serve, name="sos-exec-printer", daemon=True)
+        self._thread.start()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queue)
+
+    def show(self, fd: int, what: Piece | bytes) -> None:
+        """Output at an absolute path, or a message of our own."""
+        self._queue.append((fd, what))
+        if not self._work.is_set():
+            self._work.set()
+
+    def close(self, hurried: Callable[[], bool]) -> bool:
+        """Write what is left, for as long as its reader takes, or a second once hurried. True if all went."""
+        self._closing.set()
+        self._work.set()
+        while self._thread.is_alive() and not hurried():
+            self._thread.join(0.1)
+        self._thread.join(1)
+        if self._thread.is_alive():
+            self._broken.update((STDOUT, STDERR))
+        return not self._broken
+
+    def _serve(self) -> None:
+        try:
+            draw_at = time.monotonic() + self._display.interval
+            while True:
+                self._work.wait(max(0, draw_at - time.monotonic()))
+                self._work.clear()
+                closing = self._closing.is_set()
+                if self._queue or closing:
+                    with contextlib.suppress(OSError):
+                        self._display.clear()
+                    for fd, what in self._take():
+                        self._write(fd, what)
+                if closing:
+                    return self._end_line()
+                if time.monotonic() >= draw_at:
+                    if not self._mid_line:
+                        with contextlib.suppress(OSError):  # a terminal that has gone is no reason to stop
+                            self._draw()
+                    draw_at = time.monotonic() + self._display.interval
+                self._closing.wait(_GATHER)
+        except Exception as error:
+            self._fail(STDOUT, SosExecError(f"cannot show the run's output: {error!r}"))
+
+    def _take(self) -> Iterator[tuple[int, Piece | bytes]]:
+        """What is queued now, with neighbours in a file joined."""
+        queue = self._queue
+        left = len(queue)
+        while left:
+            fd, what = queue.popleft()
+            left -= 1
+            if isinstance(what, Piece) and what.size:
+                path, end = what.path, what.offset + what.size
+                while left and isinstance(after := queue[0][1], Piece) and after[:2] == (path, end):
+                    end += after.size or 0
+                    queue.popleft()
+                    left -= 1
+                what = Piece(path, what.offset, end - what.offset)
+            yield fd, what
+
+    def _write(self, fd: int, what: Piece | bytes) -> None:
+        if isinstance(what, bytes):
+            self._end_line()
+            return self._send(fd, what)
+        sent = 0
+        for block in read_piece(what):
+            if fd in self._broken:
+                return
+            self._send(fd, block)
+            sent += len(block)
+        if sent < (what.size or 0):
+            self._fail(fd, StorageError(f"{what.path} was removed or cut short before it could be printed"))
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._send(STDERR, b"\n")
+
+    def _send(self, fd: int, data: bytes) -> None:
+        view = memoryview(data)
+        while view and fd not in self._broken:
+            try:
+                view = view[os.write(fd, view) :]
+            except BlockingIOError:  # whoever shares the descriptor may have made it non-blocking
+                select.select([], [fd], [])
+            except BrokenPipeError:
+                self._broken.add(fd)
+                self._on_error("pipe")
+            except OSError as error:
+                if fd == STDERR:
+                    return
+                self._fail(fd, StorageError(f"cannot write to standard output: {error.strerror}"))
+        if fd == STDERR or (fd in self._terminals and STDERR in self._terminals):
+            self._mid_line = not data.endswith(b"\n")
+
+    def _fail(self, fd: int, error: SosExecError) -> None:
+        self._broken.add(fd)
+        self.error = error
+        self._on_error("error")

@@ -1,0 +1,68 @@
+"""A Python program as a recorded run: one task, whose calls are not recorded."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from sos_exec.core.resources import Capacity
+from sos_exec.engine.commands import Outcome
+from sos_exec.runs.recording import Launch, Recording
+from sos_exec.runs.records import SINGLE_TASK
+
+_NAME = "1"
+
+
+class ProgramRecording(Recording):
+    """`run_program` is the function of that name in the api, which lies above this layer."""
+
+    def __init__(self, launch: Launch, run_program: Callable[..., int], source: str) -> None:
+        super().__init__(launch)
+        self._run_program = run_program
+        self._source = source
+        self._journal_lock = threading.Lock()  # its master reports from a thread of its own
+
+    def perform(self) -> int:
+        self.read_history()
+        self.begin()
+        done = self.history is not None and self.history.task(_NAME).state == "completed"
+        self.journal.plan(SINGLE_TASK, earlier=done)
+        if done:
+            return 0
+        host, start = os.uname().nodename, time.time()
+        self.journal.started(_NAME, "", 1, host)
+        if self.launch.detached:
+            self.launch.detached()
+        status = self._run_program(
+            self.run.file,
+            self.run.arguments,
+            self.launch.choice.hosts,
+            self.settings,
+            self,
+            source=self._source if self._source != self.run.file else None,
+        )
+        self.stopper.wake = lambda: None
+        sys.stdout.flush()
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        cause = "killed" if self.stop_reason else "exit"
+        cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+        with self._journal_lock:
+            self.journal.ended(
+                _NAME, "", Outcome(host, 1, status, cause, True, start, time.time() - start, cpu, peak)
+            )
+        return status
+
+    def host_up(self, name: str, capacity: Capacity) -> None:
+        with self._journal_lock:
+            super().host_up(name, capacity)
+
+    def host_lost(self, name: str, why: str) -> None:
+        with self._journal_lock:
+            super().host_lost(name, why)
+
+    def _draw(self) -> None:
+        """The terminal is the program's."""
