@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sos_exec.core.resources import Capacity
 from sos_exec.hosts.host import Host
 from sos_exec.hosts.limits import read_kernel_file, usable_cores, usable_memory
+
+if TYPE_CHECKING:
+    from sos_exec.systems.allocation import Allocation
 
 
 class Facts(NamedTuple):
@@ -26,9 +29,14 @@ def gather_facts(environment: Mapping[str, str], root: str = "") -> Facts:
     return Facts(usable_cores(root), usable_memory(root), _gpus(environment, root), sys.version_info[:2])
 
 
-def capacity_of(host: Host, facts: Facts) -> Capacity:
+def capacity_of(host: Host, facts: Facts, allocation: Allocation | None = None) -> Capacity:
     """What the user or the allocation says of a host beats what the host says of itself."""
     gpus = facts.gpus
+    member = allocation and allocation.find(host.name)
+    granted = allocation.gpu_ids.get(member.name) if allocation and member else None
+    # Where the scheduler has confined the agent, the GPUs that it sees are numbered afresh.
+    if granted and not 0 < len(gpus) <= len(granted):
+        gpus = granted
     if host.gpus is not None:
         gpus = gpus[: host.gpus] or tuple(map(str, range(host.gpus)))
     return Capacity(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sos_exec.core.errors import InputError
@@ -20,6 +20,8 @@ _MARKERS = {
     "lsf": ("LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS"),
     "sge": ("PE_HOSTFILE", "SGE_JOB_SPOOL_DIR"),
 }
+
+_JOB_MARK = "SOS_EXEC_ALLOCATION"
 
 # What srun and flux tell the one process that they start. A nested srun would read these as
 # its options, and an MPI program run by itself would look for a launcher that is not there.
@@ -63,14 +65,44 @@ class Allocation(NamedTuple):
     warning_signals: tuple[int, ...] = ()  # each means that the job is about to be ended
     launcher: AgentLauncher | None = None  # None where it is not installed, or the job may not use it
     mpi: str = "mpirun"  # the launcher recipe that suits it
-    targets: Mapping[str, str] = {}  # what the scheduler's tools call a host, where not by its name
+    # The hosts that the launcher reaches, each with its line (PBS), rank (Flux) or component (Slurm).
+    targets: Mapping[str, str] = {}
+    gpu_ids: Mapping[str, tuple[str, ...]] = {}  # by host, where the scheduler tells
     notices: tuple[str, ...] = ()  # what had to be guessed: for the user to see
 
     def find(self, name: str) -> Host | None:
         """The job's host of that short or full name."""
-        exact = (host for host in self.hosts if host.name == name)
-        alike = (host for host in self.hosts if same_host(host.name, name))
-        return next(exact, None) or next(alike, None)
+        members, index = _index_of(self.hosts)
+        found = index.find(name)
+        return members[found] if found else None
+
+
+class HostIndex:
+    """Finds a name among others, though one is short and the other full."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_label: dict[str, list[str]] = {}
+        for name in dict.fromkeys(names):
+            self._by_label.setdefault(name.partition(".")[0], []).append(name)
+
+    def find(self, name: str) -> str | None:
+        namesakes = self._by_label.get(name.partition(".")[0], [])
+        if name in namesakes:
+            return name
+        return next(
+            (own for own in namesakes if own.startswith(f"{name}.") or name.startswith(f"{own}.")), None
+        )
+
+
+_indexed: tuple[tuple[Host, ...], dict[str, Host], HostIndex] | None = None
+
+
+def _index_of(hosts: tuple[Host, ...]) -> tuple[dict[str, Host], HostIndex]:
+    """Kept for the last tuple seen, by identity: hashing it for each look-up would be quadratic."""
+    global _indexed
+    if not (_indexed and _indexed[0] is hosts):
+        _indexed = hosts, {host.name: host for host in hosts}, HostIndex(host.name for host in hosts)
+    return _indexed[1:]
 
 
 class HostChoice(NamedTuple):
@@ -79,24 +111,38 @@ class HostChoice(NamedTuple):
     allocation: Allocation | None  # also with -j: its end time and its launcher still apply
 
 
-def same_host(one: str, other: str) -> bool:
-    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
-
-
 def choose_hosts(words: Sequence[str], environment: Mapping[str, str]) -> HostChoice:
     """The -j words if there are any, else the surrounding allocation, else part of this host."""
-    if words:
+    share = None if words else _share_of_this_task(environment)
+    if given := words or share:
         from sos_exec.hosts.parse import parse_hosts
 
-        hosts = parse_hosts(words)
+        hosts = parse_hosts(given)
         try:
             allocation = find_allocation(environment)
         except InputError:  # -j is the remedy for an allocation that cannot be read
-            allocation = None
-        return HostChoice(hosts, "-j", allocation and allocation._replace(notices=()))
+            return HostChoice(hosts, "-j" if words else "default", None)
+        if allocation and share:
+            source = "the share of the task that this runs in"
+            return HostChoice(hosts, allocation.system, allocation._replace(source=source, notices=()))
+        return HostChoice(hosts, "-j" if words else "default", allocation and allocation._replace(notices=()))
     if allocation := find_allocation(environment):
         return HostChoice(list(allocation.hosts), allocation.system, allocation)
     return HostChoice([Host("localhost", min(max(usable_cores() // 2, 2), 8))], "default", None)
+
+
+def _share_of_this_task(environment: Mapping[str, str]) -> list[str] | None:
+    """As -j words. A task of a run in this same job has only its own slots to give out."""
+    if environment.get(_JOB_MARK) != _jobs(environment) or "SOS_EXEC_CORES" not in environment:
+        return None
+    hostfile = environment.get("SOS_EXEC_HOSTFILE")
+    return [f"@{hostfile}" if hostfile else environment["SOS_EXEC_CORES"]]
+
+
+def _jobs(environment: Mapping[str, str]) -> str:
+    """Changes in a job that a task submits, although that inherits the task's variables."""
+    names = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID", "FLUX_ENCLOSING_ID")
+    return ",".join(environment.get(name, "") for name in names)
 
 
 def find_allocation(environment: Mapping[str, str]) -> Allocation | None:
@@ -116,8 +162,10 @@ def find_allocation(environment: Mapping[str, str]) -> Allocation | None:
 
 def launcher_for(host: Host, allocation: Allocation | None) -> tuple[AgentLauncher, str] | None:
     """The scheduler's launcher and its name for this host, or None if only SSH leads there."""
-    if allocation and allocation.launcher and not host.user and (member := allocation.find(host.name)):
-        return allocation.launcher, member.name
+    if allocation and allocation.launcher and not host.user:
+        member = allocation.find(host.name)
+        if member and member.name in allocation.targets:
+            return allocation.launcher, member.name
     return None
 
 
@@ -132,7 +180,7 @@ def starts_here(host: Host, allocation: Allocation | None, launcher: str) -> boo
     if allocation and (member := allocation.find(host.name)) and not host.user:
         if member.name == allocation.here:
             return True
-        if allocation.launcher and launcher in ("auto", "scheduler"):
+        if launcher_for(host, allocation) and launcher in ("auto", "scheduler"):
             return False
     return is_local(host)
 
@@ -146,6 +194,7 @@ def task_environment(environment: Mapping[str, str], allocation: Allocation | No
     if allocation:
         for name in step_variables(environment):
             del result[name]
+        result[_JOB_MARK] = _jobs(environment)
     return result
 
 
