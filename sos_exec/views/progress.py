@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 from sos_exec.runs.work import Display
 from sos_exec.views.screen import Screen
 from sos_exec.views.summary import summary_lines
+from sos_exec.views.tasks import describe_task
 from sos_exec.views.text import is_terminal
 
 if TYPE_CHECKING:
     from sos_exec.runs.journal import Tally
+    from sos_exec.runs.records import Task
     from sos_exec.runs.store import Run
     from sos_exec.views.meter import Meter
 
@@ -52,6 +54,9 @@ class _Progress(Display):
                     print(self._meter.line(), file=sys.stderr, flush=True)
             elif self._screen.in_foreground() and not _reads_keyboard(run):
                 self._screen.draw(self._meter.frame(*self._screen.size()))
+
+    def failure(self, task: Task, command: str) -> str:
+        return describe_task(task, command)
 
     def clear(self) -> None:
         if self._screen:

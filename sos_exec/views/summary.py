@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sos_exec.core.units import format_duration
+from sos_exec.runs.history import History
+from sos_exec.runs.records import STDERR
+from sos_exec.views.tasks import FAILURES, describe_stop, describe_task, resume_command
 from sos_exec.views.text import describe_counts, paint, printable
 
 if TYPE_CHECKING:
-    from sos_exec.runs.history import History
     from sos_exec.runs.journal import Tally
     from sos_exec.runs.store import Run
 
@@ -21,10 +22,7 @@ _MOST_FAILURES = 10
 
 
 def summary_lines(run: Run, tally: Tally, status: int, verbose: bool) -> Iterator[str]:
-    counts = Counter(completed=sum(tally.earlier.values()))
-    for (_, state, _), count in tally.ended.items():
-        counts[state] += count
-    counts["pending"] = max(0, sum(tally.sizes.values()) - counts.total())
+    counts = tally.counts()
     elapsed = format_duration(time.monotonic() - tally.started)
     speaks_for_itself = run.kind in ("program", "command") and not verbose
     if not status:
@@ -33,21 +31,18 @@ def summary_lines(run: Run, tally: Tally, status: int, verbose: bool) -> Iterato
             yield from _results(run)
         return
 
-    from sos_exec.runs.history import History
-    from sos_exec.views.tasks import describe_stop
-
     history = History(run)
     stop = describe_stop(history)
     if history.events.get("end", {}).get("reason") == "pipe" or (speaks_for_itself and not stop):
         return
     verdict = paint(stop or "failed", history.state, sys.stderr)
-    yield f"run {run.id} {verdict} after {elapsed}: {describe_counts(history.counts())}"
-    failed = counts["failed"] + counts["unknown"]
+    yield f"run {run.id} {verdict} after {elapsed}: {describe_counts(counts)}"
+    failed = sum(counts.get(state, 0) for state in FAILURES)
     if failed:
         yield from _failures(history, failed)
         yield f"To see their output:  sos-exec logs {run.id}"
     yield from _results(run)
-    yield f"To run what is left:  sos-exec {'execute' if run.stored else 'resume'} {run.id}"
+    yield f"To run what is left:  {resume_command(run)}"
 
 
 def _results(run: Run) -> Iterator[str]:
@@ -56,11 +51,8 @@ def _results(run: Run) -> Iterator[str]:
 
 
 def _failures(history: History, count: int) -> Iterator[str]:
-    from sos_exec.runs.records import STDERR
-    from sos_exec.views.tasks import FAILURES, describe_task
-
-    for task in itertools.islice(history.tasks(FAILURES), _MOST_FAILURES):
-        yield f"  {describe_task(history, task)}"
+    for task in itertools.islice(history.tasks(FAILURES), min(count, _MOST_FAILURES)):
+        yield f"  {describe_task(task, history.command(task))}"
         if task.log and (log := history.output(task, STDERR)):
             yield f"    log: {printable(log.path)}"
     if count > _MOST_FAILURES:

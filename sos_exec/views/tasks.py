@@ -5,17 +5,19 @@ from __future__ import annotations
 import signal
 from typing import TYPE_CHECKING
 
+from sos_exec.core.units import format_duration
 from sos_exec.views.text import printable, shorten
 
 if TYPE_CHECKING:
     from sos_exec.runs.history import History
     from sos_exec.runs.records import Task
+    from sos_exec.runs.store import Run
 
 FAILURES = ("failed", "unknown")
 
 _CAUSES = {
     "timeout": "timed out",
-    "memory": "went over its memory",
+    "memory": "used more memory than it asked for",
     "killed": "was stopped",
     "lost": "was lost with its worker or host",
 }
@@ -34,20 +36,30 @@ def describe_stop(history: History) -> str | None:
     """Why the run ended before its work did, to follow `run ID`."""
     if history.epoch and not history.alive and "end" not in history.events:
         return "lost its master"
-    return _STOPS.get(history.events.get("end", {}).get("reason"))
+    return _STOPS.get(history.events.get("end", {}).get("reason", ""))
+
+
+def resume_command(run: Run) -> str:
+    return f"sos-exec {'execute' if run.stored else 'resume'} {run.id}"
 
 
 def explain(history: History, task: Task) -> str:
     """What the state and the exit code leave unsaid: why it waits, or how it ended."""
-    return printable(history.waiting_reason(task) or task.note or _CAUSES.get(task.cause or "", ""))
+    return printable(history.waiting_reason(task) or "") or _remark(task)
 
 
-def describe_task(history: History, task: Task) -> str:
+def _remark(task: Task) -> str:
+    if task.cause == "timeout" and task.seconds and not task.note:
+        return f"timed out after {format_duration(task.seconds)}"
+    return printable(task.note or _CAUSES.get(task.cause or "", ""))
+
+
+def describe_task(task: Task, command: str | None) -> str:
     """`task 7 (gzip a.txt) failed on node2: exit status 1`."""
-    command = history.command(task)
-    label = f"task {task.name} ({shorten(command, 50)})" if command else printable(task.name)
+    label = printable(task.name) if task.step else f"task {task.name}"
+    label += f" ({shorten(command, 60)})" if command else ""
     place = f" on {task.host}" if task.host else ""
-    reason = explain(history, task) or (_describe_exit(task.exit_code) if task.exit_code else "")
+    reason = _remark(task) or (_describe_exit(task.exit_code) if task.exit_code else "")
     attempts = f", after {task.attempts} attempts" if task.attempts > 1 else ""
     return f"{label} {task.state}{place}{': ' if reason else ''}{reason}{attempts}"
 

@@ -1,0 +1,41 @@
+"""`sos-exec report`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from sos_exec.cli.reading import complete_run, open_history
+from sos_exec.core.errors import InputError
+
+
+@click.command("report", epilog="\b\nExample:\n  sos-exec report 3fa9 -o report.html")
+@click.argument("run", metavar="(ID | DIR)", shell_complete=complete_run)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Where to write the page; - is standard output.  [default: report-ID.html]",
+)
+def command(run: str, output: str | None) -> None:
+    """Write a run as one HTML page that needs no network.
+
+    It has a timeline for each host and slot, the busy slots over time, the steps with their critical path,
+    the cores and memory requested and used, and the failures with their output.
+    """
+    from sos_exec.views.report.page import render_report
+
+    history = open_history(run)
+    page = render_report(history).encode(errors="replace")
+    if output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    path = output or f"report-{history.run.id}.html"
+    try:
+        with open(path, "wb") as file:
+            file.write(page)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Give -o another path.") from error
+    click.echo(f"Wrote {path}", err=True)

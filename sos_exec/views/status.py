@@ -1,0 +1,235 @@
+"""The list of runs, and one run's steps and tasks, as lines for people or as JSON."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sos_exec.core.errors import InputError
+from sos_exec.core.units import format_duration, format_size
+from sos_exec.runs.control import has_jobs
+from sos_exec.runs.history import History, summarise
+from sos_exec.runs.records import STATES, Task
+from sos_exec.runs.store import Run, load_run, run_paths
+from sos_exec.views.tasks import describe_stop, explain, resume_command
+from sos_exec.views.text import columns, describe_counts, describe_moment, paint, printable, shorten
+
+# When there is no room for every task, the states that most need a look come first.
+_BY_INTEREST = ("failed", "unknown", "running", "aborted", "submitted", "pending", "skipped", "completed")
+_TASK_HEADINGS = ("TASK", "STATE", "HOST", "STARTED", "TIME", "CPU", "MEMORY", "EXIT", "TRIES", "JOB")
+_BATCH = 10_000  # rows that are aligned or encoded together
+
+
+class Listed(NamedTuple):
+    run: Run
+    state: str
+    counts: dict[str, int]
+
+
+def list_runs(states: Collection[str]) -> tuple[list[Listed], list[str]]:
+    """Oldest first, and a warning for each run that cannot be read."""
+    listed, with_jobs, warnings = [], [], []
+    for path in run_paths():
+        try:
+            run = load_run(path)
+            if run.parent:
+                continue
+            if has_jobs(run):
+                with_jobs.append(run)
+            else:
+                listed.append(Listed(run, *summarise(run)))
+        except InputError as error:
+            warnings.append(str(error))
+    if with_jobs:
+        from sos_exec.runs.jobs.watch import read_histories
+
+        for history in read_histories(with_jobs):
+            listed.append(Listed(history.run, history.state, history.counts()))
+            warnings += history.warnings
+    chosen = (entry for entry in listed if not states or entry.state in states)
+    return sorted(chosen, key=lambda entry: entry.run.created), list(dict.fromkeys(warnings))
+
+
+def runs_json(listed: Sequence[Listed]) -> str:
+    return json.dumps([_run_fields(*entry) for entry in listed])
+
+
+def runs_lines(listed: Sequence[Listed], limit: int | None, width: int) -> Iterator[str]:
+    shown = listed[-limit:] if limit else listed
+    rows = [["ID", "STATE", "DONE", "FAILED", "CREATED"]]
+    for run, state, counts in shown:
+        done = f"{counts.get('completed', 0):,}/{sum(counts.values()):,}" if counts else ""
+        failed = f"{counts['failed']:,}" if counts.get("failed") else ""
+        rows.append([run.id, state, done, failed, describe_moment(run.created)])
+    lines = list(columns(rows, right=(2, 3)))
+    used = max(map(len, lines))
+    room = max(20, width - used - 2)
+    yield f"{lines[0]:<{used}}  WORK"
+    for line, (run, state, _) in zip(lines[1:], shown, strict=True):
+        title = printable(run.title)
+        if len(title) > room:  # the end of a path says most, and the start of a command
+            title = f"...{title[3 - room :]}" if run.file else shorten(title, room)
+        yield f"{_with_colour(line.ljust(used), state)}  {title}"
+    if len(shown) < len(listed):
+        yield f"{len(listed) - len(shown):,} earlier runs are not shown: add --all"
+
+
+def run_json(history: History, states: Collection[str], step: str | None) -> Iterator[str]:
+    """In pieces, since a million tasks should not be held at once."""
+    by_step = _counts_by_step(history)
+    fields = _run_fields(history.run, history.state, _overall(history, by_step))
+    fields["exit_status"] = history.exit_status
+    fields["reason"] = history.reason
+    fields["steps"] = [
+        {"name": name, "depends": history.steps[name].depends, "counts": counts}
+        for name, counts in by_step.items()
+        if name
+    ]
+    yield json.dumps(fields)[:-1] + ', "tasks": ['
+    tasks, comma = history.tasks(states, step), ""
+    while batch := [_task_fields(history, task) for task in itertools.islice(tasks, _BATCH)]:
+        yield comma + json.dumps(batch)[1:-1]
+        comma = ", "
+    yield "]}\n"
+
+
+def run_lines(
+    history: History, states: Collection[str], step: str | None, limit: int | None, width: int
+) -> Iterator[str]:
+    by_step = _counts_by_step(history)
+    overall = _overall(history, by_step)
+    yield from _heading(history, overall)
+    if len(by_step) > 1 and step is None:
+        yield ""
+        yield from _step_lines(by_step, limit)
+
+    counts = overall if step is None else by_step[step]
+    wanted = [state for state in _BY_INTEREST if counts.get(state) and (not states or state in states)]
+    total = sum(counts[state] for state in wanted)
+    tasks = history.tasks(states, step)
+    if limit and total > limit:
+        groups = (itertools.islice(history.tasks([state], step), counts[state]) for state in wanted)
+        tasks = itertools.islice(itertools.chain.from_iterable(groups), limit)
+    while batch := list(itertools.islice(tasks, _BATCH)):
+        yield ""
+        yield from _task_lines(history, batch, width)
+    if limit and total > limit:
+        yield f"{total - limit:,} more are not shown: add --all, or choose with --state"
+
+
+def _counts_by_step(history: History) -> dict[str, dict[str, int]]:
+    return {name: history.counts(name) for name in history.steps}
+
+
+def _overall(history: History, by_step: dict[str, dict[str, int]]) -> dict[str, int]:
+    if history.warnings:  # some tasks may belong to a step whose record is lost
+        return history.counts()
+    overall: Counter[str] = Counter()
+    for counts in by_step.values():
+        overall.update(counts)
+    return overall
+
+
+def _heading(history: History, counts: dict[str, int]) -> Iterator[str]:
+    run, events = history.run, history.events
+    yield f"run {run.id}  {paint(history.state, history.state, sys.stdout)}  {describe_counts(counts)}"
+    yield f"  work:    {shorten(run.title, 500)}"
+    if run.options.output:
+        yield f"  files:   {printable(run.options.output)}"
+    if job := events.get("job"):
+        yield f"  job:     {job['job_id']} on {job['system']}"
+    if history.reason:
+        yield f"  reason:  {printable(history.reason)}"
+    if begin := events.get("begin"):
+        yield f"  started: {describe_moment(begin['time'])} on {begin['host']}"
+        if not history.alive and (end := events.get("end")):
+            took = format_duration(end["time"] - begin["time"])
+            yield f"  ended:   {describe_moment(end['time'])}, after {took}, with status {end['status']}"
+            if end.get("error"):
+                yield f"  error:   {printable(end['error'].splitlines()[0])}"
+    if stop := describe_stop(history):
+        yield f"  It {stop}. To go on: {resume_command(run)}"
+
+
+def _step_lines(by_step: dict[str, dict[str, int]], limit: int | None) -> Iterator[str]:
+    names = list(by_step)
+    if limit and len(names) > limit:
+        names = sorted(names, key=lambda name: min(map(_BY_INTEREST.index, by_step[name]), default=99))[
+            :limit
+        ]
+    rows = [["STEP", "TASKS", *(state.upper() for state in STATES)]]
+    for name in names:
+        counts = by_step[name]
+        cells = (f"{counts[state]:,}" if counts.get(state) else "" for state in STATES)
+        rows.append([printable(name), f"{sum(counts.values()):,}", *cells])
+    yield from columns(rows, right=range(1, len(rows[0])))
+    if len(names) < len(by_step):
+        yield f"{len(by_step) - len(names):,} more steps are not shown: add --all"
+
+
+def _task_lines(history: History, tasks: Sequence[Task], width: int) -> Iterator[str]:
+    lines = list(columns([_TASK_HEADINGS, *map(_task_row, tasks)], right=range(4, 9)))
+    used = max(map(len, lines))
+    yield lines[0]
+    reason = ""
+    for line, task in zip(lines[1:], tasks, strict=True):
+        previous, reason = reason, explain(history, task)
+        remark = shorten(history.command(task) or "", max(16, width - used - 2))
+        yield f"{_with_colour(line.ljust(used), task.state)}  {remark}".rstrip()
+        if reason and (reason != previous or task.state != "pending"):
+            yield f"    {reason}"
+
+
+def _task_row(task: Task) -> Sequence[str]:
+    seconds = time.time() - task.start if task.state == "running" and task.start else task.seconds
+    return (
+        printable(task.name),
+        task.state,
+        task.host or "",
+        describe_moment(task.start) if task.start else "",
+        "" if seconds is None else format_duration(seconds),
+        "" if task.cpu_seconds is None else format_duration(task.cpu_seconds),
+        format_size(task.peak_memory) if task.peak_memory else "",
+        "" if task.exit_code is None else str(task.exit_code),
+        str(task.attempts) if task.attempts > 1 else "",
+        printable(f"{task.system}:{task.job_id}") if task.job_id else "",
+    )
+
+
+def _with_colour(line: str, state: str) -> str:
+    return line.replace(f"  {state}", f"  {paint(state, state, sys.stdout)}", 1)
+
+
+def _run_fields(run: Run, state: str, counts: dict[str, int]) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "state": state,
+        "counts": counts,
+        "kind": run.kind,
+        "work": run.title,
+        "created": run.created,
+        "output": run.options.output,
+    }
+
+
+def _task_fields(history: History, task: Task) -> dict[str, Any]:
+    return {
+        "name": task.name,
+        "state": task.state,
+        "host": task.host,
+        "exit_code": task.exit_code,
+        "attempts": task.attempts,
+        "system": task.system,
+        "job_id": task.job_id,
+        "step": task.step or None,
+        "start": task.start,
+        "seconds": task.seconds,
+        "cpu_seconds": task.cpu_seconds,
+        "peak_memory": task.peak_memory,
+        "reason": explain(history, task) or None,
+    }
