@@ -34,9 +34,9 @@ class Graph:
             self.require(node, member)
         return node
 
-    def with_descendants(self, tasks: Iterable[int]) -> set[int]:
-        found = set(tasks)
-        stack = list(found)
+    def descendants(self, tasks: Iterable[int]) -> set[int]:
+        found: set[int] = set()
+        stack = list(tasks)
         while stack:
             for child in self._children.get(stack.pop(), ()):
                 if child not in found:

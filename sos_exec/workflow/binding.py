@@ -10,6 +10,7 @@ from sos_exec.workflow import launch
 from sos_exec.workflow.document import Node, Text, line_within, map_scalars, scalars
 from sos_exec.workflow.launch import Launch
 from sos_exec.workflow.layout import Place
+from sos_exec.workflow.links import Links
 from sos_exec.workflow.mentions import Mentions
 from sos_exec.workflow.parameters import Block
 from sos_exec.workflow.plan import Request, Step
@@ -53,13 +54,14 @@ class Binder:
         step: StepSpec,
         settings: dict[str, Node],
         mentions: Mentions,
-        funnelled: list[str],
+        links: Links,
     ) -> None:
         self._context = context
         self._step = step
         self._settings = settings
         self._mentions = mentions
-        self._funnelled = set(funnelled)
+        self._funnelled = set(links.funnelled[step.name])
+        self._parents = tuple(dict.fromkeys(links.parents[step.name] + links.funnelled[step.name]))
         self._place = context.places[step.name]
         self._rows = self._place.combinations.rows
         self._sizings: list[Sizing] = []  # for each instance
@@ -79,6 +81,7 @@ class Binder:
             instances=self._place.instances,
             parameters=self._place.combinations.keys,
             depends=tuple(map(str, step.depends)),
+            parents=self._parents,
             description=Template(texts.get("description", ""), context.columns.get),
             cmd=self._script([*before, texts.get("cmd", Text())]),
             restart=self._script([*before, texts["restart"]]) if "restart" in texts else None,

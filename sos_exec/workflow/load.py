@@ -38,7 +38,7 @@ class Choices(NamedTuple):
 Vet = Callable[[Step, Request], object]
 
 
-def load_plan(path: str, choices: Choices, text: str | None = None, vet: Vet | None = None) -> Plan:
+def load_plan(path: str, choices: Choices, text: str | None = None, vet: Vet = lambda *_: None) -> Plan:
     """Relative paths start from the current directory. `text` stands in for the file's contents.
 
     `vet` sees each distinct request of each step, and raises InputError for one that cannot be met.
@@ -133,7 +133,7 @@ def _expand(
     sources: list[Text],
     variables: set[str],
     choices: Choices,
-    vet: Vet | None,
+    vet: Vet,
     problems: Problems,
 ) -> None:
     """Fill in the plan's steps, instances and dependencies."""
@@ -166,9 +166,7 @@ def _expand(
         [],
     )
     for name, written in steps.items():
-        step, requests = Binder(
-            context, written, settings[name], mentions[name], links.funnelled[name]
-        ).bind()
+        step, requests = Binder(context, written, settings[name], mentions[name], links).bind()
         place = layout.places[name]
         plan.steps.append(step)
         plan.instances.extend(
@@ -185,9 +183,9 @@ def _expand(
             plan.edges.extend(_edges(place, layout.places[parent]))
         for parent in links.funnelled[name]:
             plan.funnels.setdefault(layout.places[parent].instances, []).append(place.instances)
-        for request in {id(request): request for request in requests}.values() if vet else ():
+        for request in plan.requests(step):
             with problems.at(step.line, f"step '{name}': "):
-                vet(step, request)  # type: ignore[misc]
+                vet(step, request)
 
 
 def _edges(child: Place, parent: Place) -> list[tuple[int, int]]:

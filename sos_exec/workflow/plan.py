@@ -1,6 +1,6 @@
 """A workflow, expanded: everything needed to run its instances in the pool or as batch jobs.
 
-A plan is plain data, so it can be pickled. Scripts are rendered when asked for, not kept.
+Scripts are rendered when asked for, not kept.
 """
 
 from __future__ import annotations
@@ -28,6 +28,10 @@ class Request(NamedTuple):
     launches: tuple[Launch, ...]  # the distinct $(LAUNCHER) tokens of its scripts
     settings: dict[str, Any]  # `batch`, overlaid with the step's own keys: text, or lists and dicts of text
 
+    @property
+    def time_limit(self) -> float | None:
+        return min(filter(None, (self.walltime, self.policy.timeout)), default=None)
+
 
 class Step(NamedTuple):
     name: str
@@ -36,6 +40,7 @@ class Step(NamedTuple):
     instances: range  # their numbers in the plan
     parameters: tuple[str, ...]  # the keys that it uses, sorted
     depends: tuple[str, ...]  # as written
+    parents: tuple[str, ...]  # the steps that those name
     description: Template
     cmd: Template  # with `env.sources` and `pre` before it
     restart: Template | None
@@ -121,6 +126,17 @@ class Plan(NamedTuple):
             text = fill_launches(text, launcher)
         return f"#!{step.shell}\n{header}\n{step.preamble}{text}\n"
 
-    def script_path(self, instance: Instance, kind: str = "") -> str:
-        """`kind` goes before the extension: ".restart", ".slurm", ".restart.slurm"."""
-        return f"{self.directory}/{instance.workspace}/{instance.stem}{kind}.sh"
+    def script_path(self, instance: Instance, body: Template) -> str:
+        step = instance.step
+        return self.log(instance) + (
+            ".sh" if body is step.cmd else ".post.sh" if body is step.post else ".restart.sh"
+        )
+
+    def log(self, instance: Instance) -> str:
+        """Its logs are this, then `.PID.out` and `.PID.err`."""
+        return f"{self.directory}/{instance.workspace}/{instance.stem}"
+
+    def requests(self, step: Step) -> list[Request]:
+        """The distinct ones of its instances."""
+        asked = (self.instances[number].request for number in step.instances)
+        return list({id(request): request for request in asked}.values())

@@ -102,7 +102,6 @@ class Sizing:
             ranks=ranks,
             nodes=nodes,
             exclusive=self._is_exclusive(),
-            shrink=not launches,
         )
         timeout = self._parsed("timeout", parse_duration, defaults.policy.timeout)
         walltime = self._parsed(
