@@ -16,6 +16,7 @@ from sos_exec.cli.options import (
     with_options,
     with_verbosity,
 )
+from sos_exec.cli.reading import complete_run
 from sos_exec.core.errors import SosExecError
 
 EXAMPLES = """\b
@@ -26,7 +27,7 @@ Example:
 
 
 @click.command(cls=HostWordsCommand, epilog=EXAMPLES)
-@click.argument("run_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("run_ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_run)
 @with_options(EVERY, without=FIXED_AT_START + QUEUEING)
 @with_verbosity
 def command(run_ids: tuple[str, ...], verbose: bool, quiet: bool, **values: Any) -> None:

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from sos_exec.cli.reading import complete_run
 from sos_exec.core.errors import SosExecError
 
 EXAMPLES = """\b
@@ -14,7 +15,7 @@ Example:
 
 
 @click.command(epilog=EXAMPLES)
-@click.argument("run_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("run_ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_run)
 def command(run_ids: tuple[str, ...]) -> None:
     """Stop runs and cancel their batch jobs, from any host that sees the files.
 

@@ -154,7 +154,7 @@ def with_options(names: Iterable[str], without: Iterable[str] = ()) -> Callable[
 
 def with_verbosity(function: Function) -> Function:
     function = click.option("--quiet", is_flag=True, help="Show only output and failures.")(function)
-    return click.option("-v", "--verbose", is_flag=True, help="Tell of each host as it comes up.")(function)
+    return click.option("-v", "--verbose", is_flag=True, help="Tell of each host and each task.")(function)
 
 
 def given_options(values: Mapping[str, Any], recorded: Options | None = None) -> Options:
@@ -167,6 +167,13 @@ def given_options(values: Mapping[str, Any], recorded: Options | None = None) ->
             else word
             for word in given["hosts"]
         ]
+    if "shell" in given and "prolog" not in given:
+        import shutil
+
+        if not shutil.which(given["shell"]):
+            raise InputError(
+                f"--shell {given['shell']}: no such program. Give its name or its path, without options."
+            )
     for name in given.get("env", ()):
         if name not in os.environ:
             variable = name.partition("=")[0]

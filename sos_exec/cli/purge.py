@@ -8,6 +8,7 @@ import time
 import click
 
 from sos_exec.cli.options import Quantity
+from sos_exec.cli.reading import complete_run
 from sos_exec.core.errors import InputError, SosExecError
 from sos_exec.core.units import DAY, parse_duration
 
@@ -19,7 +20,7 @@ Examples:
 
 
 @click.command(epilog=EXAMPLES)
-@click.argument("run_ids", metavar="[ID]...", nargs=-1)
+@click.argument("run_ids", metavar="[ID]...", nargs=-1, shell_complete=complete_run)
 @click.option(
     "-s",
     "--state",

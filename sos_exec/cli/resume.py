@@ -16,6 +16,7 @@ from sos_exec.cli.options import (
     with_options,
     with_verbosity,
 )
+from sos_exec.cli.reading import complete_run
 
 EXAMPLES = """\b
 Examples:
@@ -24,7 +25,7 @@ Examples:
 
 
 @click.command(cls=HostWordsCommand, epilog=EXAMPLES)
-@click.argument("run_id", metavar="ID|DIR")
+@click.argument("run_id", metavar="ID|DIR", shell_complete=complete_run)
 @with_options(EVERY, without=FIXED_AT_START)
 @click.option("--detach", is_flag=True, help="Print the run's id, and carry on after logout.")
 @with_verbosity

@@ -8,6 +8,7 @@ import time
 import click
 
 from sos_exec.cli.options import TIME
+from sos_exec.cli.reading import complete_run
 
 STILL_RUNNING = 124  # as with timeout(1)
 EXAMPLES = """\b
@@ -17,7 +18,7 @@ Example:
 
 
 @click.command(epilog=EXAMPLES)
-@click.argument("run_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("run_ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_run)
 @click.option("--timeout", type=TIME, help=f"Give up after this long, with status {STILL_RUNNING}.")
 def command(run_ids: tuple[str, ...], timeout: float | None) -> None:
     """Wait for runs to end, and exit with the first status that is not 0.

@@ -10,11 +10,13 @@ import time
 from collections.abc import Callable
 
 from sos_exec.core.errors import InputError
+from sos_exec.engine.remote.timing import STOP_GRACE
 from sos_exec.runs.epochs import Epoch, Owner, birth_of, epochs_of, this_machine
 from sos_exec.runs.store import Run, private, storing, write_file
 
 _POLL = 0.05
 _BEATS_PER_FENCE = 20
+_KEEPER_SECONDS = 2 * STOP_GRACE  # for a dead master's own host to stop its tasks
 
 # A process and not a thread: a master that is suspended, or whose program holds the GIL, still owns its run.
 # `read` returns when the master dies; the check of its pid covers a forked child that keeps the pipe open.
@@ -93,7 +95,8 @@ def _busy(run: Run, epoch: Epoch) -> InputError:
 def _outwait(run: Run, epoch: Epoch, notice: Callable[[str], object]) -> None:
     """Returns once the master of `epoch` is dead and its tasks are surely gone."""
     owner, beat = epoch.owner(), epoch.last_beat()
-    patience = 2 * owner.fence
+    alone = epoch.has("keeper") and epoch.has("ended")  # its host lives, and it had no other
+    patience = _KEEPER_SECONDS if alone else max(2 * owner.fence, _KEEPER_SECONDS)
     started = time.monotonic()
     deadline = started + min(patience, patience - (_file_system_time(run) - beat))
     tell_at: float | None = started + 1 + owner.fence / _BEATS_PER_FENCE

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
-from sos_exec.core.units import format_duration
 from sos_exec.engine.master import Master
 from sos_exec.runs.history import History
 from sos_exec.runs.recording import Ending, Launch, Recording
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 Loader = Callable[[Run, "History | None"], Work]
 _TICK = 1.0
 _TAIL_LINES = 5
-_LABEL_WIDTH = 200
 
 
 def drive(launch: Launch, load: Loader) -> Ending:
@@ -54,8 +52,8 @@ class Driver(Recording):
                 self._start_pool()
             self.journal.loop = self.loop
             self.stopper.wake = lambda: self.loop.call_threadsafe(lambda: None)
-            if self.options.fail_fast:
-                self.journal.on_failure = self._fail_fast
+            if self.options.fail_fast or self.launch.display.verbose:
+                self.journal.on_end = self._on_end
             if self.options.queued:
                 self.use_jobs()
             closing.callback(work.close)
@@ -84,13 +82,8 @@ class Driver(Recording):
 
     def show_failure(self, task: Task, stderr_tail: bytes = b"", label: str = "") -> None:
         """One line on a task's final failure, then the end of its stderr."""
-        if len(label) > _LABEL_WIDTH:
-            label = f"{label[:_LABEL_WIDTH]}..."
-        where = f" on {task.host}" if task.host else ""
-        tries = f" (attempt {task.attempts})" if task.attempts > 1 else ""
-        line = f"{task.name if task.step else f'task {task.name}'} {_failure(task)}{where}{tries}"
         lines = stderr_tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]
-        self.warn("\n  | ".join([": ".join(filter(None, (line, task.note, label))), *lines]))
+        self.warn("\n  | ".join([self.launch.display.failure(task, label), *lines]))
 
     def _start_pool(self) -> None:
         self.master = self._pool.enter_context(Master(self.launch.choice.hosts, self.settings, self))
@@ -110,9 +103,12 @@ class Driver(Recording):
         self._work.tick()
         self.loop.call_later(_TICK, self._tick)
 
-    def _fail_fast(self) -> None:
-        if not self.stop_reason:
-            self.stop("fail-fast")
+    def _on_end(self, task: Task) -> None:
+        if task.state in ("failed", "unknown"):
+            if self.options.fail_fast:
+                self.stop("fail-fast")
+        elif self.launch.display.verbose:
+            self.warn(self.launch.display.failure(task, ""))
 
     def _stop_work(self, reason: str) -> None:
         try:
@@ -120,13 +116,3 @@ class Driver(Recording):
         finally:
             if self._jobs:
                 self._jobs.stop(reason)
-
-
-def _failure(task: Task) -> str:
-    if task.cause == "timeout":
-        return f"timed out after {format_duration(task.seconds or 0)}"
-    if task.cause == "memory":
-        return "used more memory than it asked for, and was stopped"
-    if task.cause == "lost":
-        return "was lost with its worker or host"
-    return f"failed with status {task.exit_code}" if task.exit_code else "failed"

@@ -13,7 +13,7 @@ from sos_exec.runs.records import ACTIVE, STDOUT, Piece, Step, Task, decode_task
 from sos_exec.runs.store import Run, check_format, command_text
 
 if TYPE_CHECKING:
-    from sos_exec.runs.lists.table import CommandTable
+    from sos_exec.runs.command_table import CommandTable
 
 _BLOCK = 1 << 20
 _COMPLETED = b'["completed"'
@@ -81,6 +81,11 @@ class History:
     def has_live_jobs(self) -> bool:
         """Only a `JobHistory` can tell."""
         return False
+
+    @property
+    def reason(self) -> str | None:
+        """What a scheduler says of a submitted run: only a `JobHistory` can tell."""
+        return None
 
     @property
     def warnings(self) -> list[str]:
@@ -166,7 +171,7 @@ class History:
         if self.run.kind != "list" or not task.name.isdecimal():
             return None
         if self._table is None:
-            from sos_exec.runs.lists.table import CommandTable
+            from sos_exec.runs.command_table import CommandTable
 
             self._table = CommandTable(self.run)
         return self._table.get(int(task.name))

@@ -48,9 +48,10 @@ class Journal:
         self.path = path
         self.epoch = epoch
         self.loop: Loop | None = None
-        self.on_failure: Callable[[], object] | None = None
+        self.on_end: Callable[[Task], object] | None = None
         self.tally = Tally()
-        self.failures = 0
+        self.steps: dict[str, Step] = {}
+        self.marks: dict[str, dict[str, Any]] = {}  # by task: what its batch job adds to an attempt's records
         self._earlier_attempts = earlier_attempts or {}
         self._lines: list[bytes] = []
         self._starts: dict[str, tuple[str, int, str, float, dict[str, Any]]] = {}
@@ -63,6 +64,7 @@ class Journal:
 
     def plan(self, step: Step, earlier: int = 0) -> None:
         """Each epoch declares all its steps. `earlier` of these tasks have succeeded and will not run."""
+        self.steps[step.name] = step
         self.tally.sizes[step.name] = step.size
         self.tally.earlier[step.name] = earlier
         self.event("step", **step._asdict())
@@ -115,6 +117,8 @@ class Journal:
         )
         if name in self._shares:
             fields["shares"] = self._shares.pop(name)
+        if self.marks:
+            fields.update(self.marks.get(name, ()))
         if fields:
             task = task._replace(**{"pid": outcome.pid, **fields})
         self.record(task)
@@ -130,11 +134,9 @@ class Journal:
             self.tally.active.pop(name, None)
             if state != "pending":
                 self.tally.ended[task.step, state, task.host] += 1
+                if self.on_end:
+                    self.on_end(task)
         self._append(encode_task(task if task.epoch == self.epoch else task._replace(epoch=self.epoch)))
-        if state in ("failed", "unknown"):
-            self.failures += 1
-            if self.on_failure:
-                self.on_failure()
 
     def waiting(self, step: str, reason: str) -> None:
         """Why the pending tasks of a step have not started. Repeats are not written."""
@@ -151,7 +153,7 @@ class Journal:
         for name, (step, attempt, host, start, fields) in self._starts.items():
             attempts = attempt + self._earlier_attempts.get(name, 0)
             task = Task(name, "running", step, self.epoch, attempts, host, round(start, 4), **fields)
-            self._lines.append(encode_task(task))
+            self._lines.append(encode_task(task._replace(**self.marks[name]) if name in self.marks else task))
         self._starts.clear()
         self._write()
 

@@ -72,10 +72,6 @@ def load_work(run: Run, history: History | None, source: Source) -> Work:
         from sos_exec.runs.lists.single import SingleCommand
 
         return SingleCommand(run, history)
-    if run.kind == "job":
-        from sos_exec.runs.jobs.inside import JobWork
-
-        return JobWork(run)
     from sos_exec.runs.study.work import load_study
 
     return load_study(run, history, str(source))
@@ -109,9 +105,9 @@ def plan_work(run: Run, source: Source) -> Sequence[Step]:
 
         return store_study(run)
     if run.kind == "list" and source is not None:
+        from sos_exec.runs.command_table import CommandTable
         from sos_exec.runs.lists.lines import read_commands
         from sos_exec.runs.lists.load import plan_of
-        from sos_exec.runs.lists.table import CommandTable
 
         batches = read_commands(source, run.title)
         if os.path.isdir(run.path):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from sos_exec.core.resources import Capacity
 from sos_exec.engine.commands import Outcome
 from sos_exec.runs.recording import Launch, Recording
-from sos_exec.runs.records import SINGLE_TASK
+from sos_exec.runs.records import SINGLE_TASK, Piece
 
 _NAME = "1"
 
@@ -34,7 +34,9 @@ class ProgramRecording(Recording):
         if done:
             return 0
         host, start = os.uname().nodename, time.time()
-        self.journal.started(_NAME, "", 1, host)
+        # A detached program writes to the run's log, both streams together.
+        output = Piece(self.run.log, os.path.getsize(self.run.log)) if self.launch.detached else None
+        self.journal.started(_NAME, "", 1, host, stdout=output)
         if self.launch.detached:
             self.launch.detached()
         status = self._run_program(
@@ -52,7 +54,10 @@ class ProgramRecording(Recording):
         cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
         with self._journal_lock:
             self.journal.ended(
-                _NAME, "", Outcome(host, 1, status, cause, True, start, time.time() - start, cpu, peak)
+                _NAME,
+                "",
+                Outcome(host, 1, status, cause, True, start, time.time() - start, cpu, peak),
+                output,
             )
         return status
 

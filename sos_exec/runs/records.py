@@ -119,7 +119,7 @@ def unseal(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bytes] | None]:
     """The key and payload of each sound record, and None for each stretch of damage."""
     for line in lines:
         body = line[9:]
-        if line[:9] == b"%08x\t" % crc32(body):
+        if body and line[:9] == b"%08x\t" % crc32(body):
             key, _, payload = body.partition(b"\t")
             yield key, payload
         else:

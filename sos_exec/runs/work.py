@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sos_exec.runs.driver import Driver
     from sos_exec.runs.journal import Tally
+    from sos_exec.runs.records import Task
     from sos_exec.runs.store import Run
 
 
@@ -59,10 +60,14 @@ class Display:
 
     interval = 0.25  # seconds between calls of `draw`
     quiet = False  # leave out notices; failures are still shown
-    verbose = False  # also tell of each host that comes up
+    verbose = False  # also tell of each host that comes up and each task that ends
 
     def draw(self, run: Run, tally: Tally) -> None:
         pass
+
+    def failure(self, task: Task, command: str) -> str:
+        """One line on how a task ended."""
+        return f"{task.name} {task.state}"
 
     def clear(self) -> None:
         """Something else is about to be written. No `draw` follows while a terminal is in mid-line."""

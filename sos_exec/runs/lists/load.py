@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sos_exec.core.errors import InputError
+from sos_exec.runs.command_table import CommandTable
 from sos_exec.runs.history import History
 from sos_exec.runs.lists.kept import Verifier
 from sos_exec.runs.lists.lines import read_commands
-from sos_exec.runs.lists.table import CommandTable
 from sos_exec.runs.records import Step
 from sos_exec.runs.store import Run
 

@@ -6,9 +6,9 @@ from array import array
 
 from sos_exec.core.resources import Placement, Resources
 from sos_exec.engine.commands import Command, Outcome
+from sos_exec.runs.command_table import CommandTable
 from sos_exec.runs.history import History
 from sos_exec.runs.lists.load import CommandList, earlier_results
-from sos_exec.runs.lists.table import CommandTable
 from sos_exec.runs.lists.work import ListWork
 from sos_exec.runs.store import Run, command_text
 

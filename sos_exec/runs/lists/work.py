@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from sos_exec.core.resources import Placement, Resources
 from sos_exec.core.words import counted
 from sos_exec.engine.commands import Command, CommandSource, Outcome
+from sos_exec.runs.jobs.task import JobTask, Wish, program_of
 from sos_exec.runs.lists.kept import KeptOutput, drop_output
 from sos_exec.runs.lists.lines import BLOCK, LineReader
 from sos_exec.runs.lists.load import DONE, DONE_WITH_OUTPUT, OUTPUT_LOST, CommandList, plan_of
@@ -48,7 +49,7 @@ class ListWork(Work, CommandSource):
             take_directory(driver.run, output)
         mode = 0o666 if output else 0o600
         self._kept = KeptOutput(output or driver.run.path, self._journal.epoch, mode, driver.keep_open)
-        self._prints = not driver.launch.detached and not driver.run.parent
+        self._prints = not driver.launch.detached
         self._plan()
         if lost := self._earlier.count(OUTPUT_LOST):
             driver.warn(f"the kept output of {counted(lost, 'command')} is missing or damaged; running again")
@@ -140,6 +141,16 @@ class ListWork(Work, CommandSource):
         self._outstanding -= 1
         if self._outstanding <= self._refill_at and self._fed < len(self._order):
             self._feed_soon(0)
+
+    def job_wish(self, index: int) -> Wish:
+        return Wish(program_of(self._text(self._number(index))), self.series.resources)
+
+    def job_task(self, index: int) -> JobTask:
+        command = self.command(index, 1, ())
+        return JobTask(command.name, "", "", command)  # an edited line has another number
+
+    def on_submit(self, index: int, job_id: str | None) -> None:
+        pass
 
     def _number(self, index: int) -> int:
         return self._order[self._positions[index]]

@@ -24,6 +24,7 @@ class CommandTable:
         self.path = os.path.join(run.path, "commands")
         self._starts = array("q", [-1])  # by number, from 1; -1 for one lost to damage
         self._window = (0, b"")
+        self._torn = False
         self._read_file()
 
     def numbers(self) -> array[int]:
@@ -92,7 +93,6 @@ class CommandTable:
         return window[window.index(b"\t", start + _NUMBER_AT) + 1 : end]
 
     def _read_file(self) -> None:
-        self._torn = False
         if not os.path.exists(self.path):
             return
         starts, offset, line = self._starts, 0, b"\n"
