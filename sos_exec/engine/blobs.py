@@ -1,0 +1,87 @@
+"""Large bytes in anonymous shared memory, which passes between processes as a descriptor and leaves no file."""
+
+from __future__ import annotations
+
+import mmap
+import os
+
+DESCRIPTOR_BUDGET = 128  # further blobs are kept as mappings, and copied when they are passed on
+_descriptors: set[int] = set()
+
+
+class Blob:
+    """Immutable. Takes over the descriptor."""
+
+    __slots__ = ("_fd", "_mapping", "size")
+
+    def __init__(self, fd: int) -> None:
+        self.size = os.fstat(fd).st_size
+        self._fd = -1
+        self._mapping: memoryview | None = None
+        if len(_descriptors) < DESCRIPTOR_BUDGET:
+            self._fd = fd
+            _descriptors.add(fd)
+        else:
+            self._mapping = _map(fd, self.size)
+            os.close(fd)
+
+    def view(self) -> memoryview:
+        """Read-only, and valid after the blob has gone."""
+        if self._mapping is None:
+            self._mapping = _map(self._fd, self.size)
+        return self._mapping.toreadonly()
+
+    def private_view(self) -> memoryview:
+        """Writable: pages are copied as they are written, so nobody else sees the changes."""
+        return _map(self._fd, self.size) if self._fd >= 0 else memoryview(bytearray(self.view()))
+
+    def export(self) -> int:
+        """A descriptor that the caller must close."""
+        if self._fd >= 0:
+            return os.dup(self._fd)
+        copy = BlobWriter()
+        copy.write(self.view())
+        return copy.detach()
+
+    def __del__(self, close: object = os.close, descriptors: set[int] = _descriptors) -> None:
+        # The defaults outlive this module's globals when the interpreter exits.
+        if self._fd >= 0:
+            descriptors.discard(self._fd)
+            close(self._fd)  # type: ignore[operator]
+
+
+class BlobWriter:
+    def __init__(self) -> None:
+        self._file = open(os.memfd_create("sos-exec"), "wb")  # noqa: SIM115 - closed by detach
+        self.size = 0
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self.size += self._file.write(data)
+
+    def detach(self) -> int:
+        with self._file:
+            return os.dup(self._file.fileno())
+
+    def finish(self) -> Blob:
+        return Blob(self.detach())
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+def _map(fd: int, size: int) -> memoryview:
+    """A private mapping. Before Python 3.13, `mmap.mmap` would keep a descriptor open for each."""
+    import ctypes
+
+    from sos_exec.engine.libc import libc
+
+    if not size:
+        return memoryview(bytearray())
+    # Anonymous first, so that the mmap object owns the range and unmaps it; then the file goes over it.
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    map_fixed = 0x10
+    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | map_fixed
+    if libc.mmap(address, size, protection, flags, fd, 0) != address:
+        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
+    return memoryview(mapping)

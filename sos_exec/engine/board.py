@@ -1,0 +1,141 @@
+"""Memory that a worker shares with its agent, so that the agent never needs a busy worker's help.
+
+Every task sent to a worker has a ticket, counted from 1. The board holds:
+- the cursor, the ticket last begun. It tells the agent whom to charge for a crash or a timeout.
+- a limit for each batch, from which on tickets are void. Lowering it takes work back.
+- the tray of results not yet sent, which the agent collects if the worker is held up or dies.
+- the nursery, a stack of the calls that tasks have submitted. The worker pops the newest; the agent takes the oldest.
+
+For each task the worker stores the cursor and then loads the limit, with no lock. The agent does the reverse under
+the lock, and a worker that finds itself past the limit takes the lock and looks again (Cilk's THE protocol).
+"""
+
+from __future__ import annotations
+
+import fcntl
+import mmap
+import os
+import struct
+import time
+
+CURSOR, TRAY_FIRST, RESUMED, IN_CHILD, STOP, NURSERY_HEAD, NURSERY_TOP, OFFERED = range(8)
+_FIRST_LIMIT = 8
+_LIMITS = 504  # reused in turn; a worker has only a few batches at a time
+NO_LIMIT = 1 << 62
+TRAY_START = 1 << 16  # a multiple of any page size
+TRAY_SIZE = 1 << 19
+_NURSERY_START = TRAY_START + TRAY_SIZE
+_CELL = struct.Struct("q")
+_STEAL_BYTES = 1 << 20
+
+
+def limit_cell(sequence: int) -> int:
+    return _FIRST_LIMIT + sequence % _LIMITS
+
+
+def as_list(count: int, marshalled_items: bytes) -> bytes:
+    """Items marshalled one by one, under a header that lets one `marshal.loads` read them all."""
+    return b"[" + count.to_bytes(4, "little") + marshalled_items
+
+
+class Lock:
+    """The kernel releases it if its holder dies."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def __enter__(self) -> None:
+        fcntl.lockf(self.fd, fcntl.LOCK_EX)
+
+    def __exit__(self, *exception: object) -> None:
+        fcntl.lockf(self.fd, fcntl.LOCK_UN)
+
+
+class WorkerBoard:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._lock = Lock(fd)
+        self.cells = memoryview(mmap.mmap(fd, TRAY_START)).cast("q")
+        self.tray = mmap.mmap(fd, TRAY_SIZE, offset=TRAY_START)
+
+    def is_void(self, cell: int, ticket: int) -> bool:
+        with self._lock:
+            return ticket >= self.cells[cell]
+
+    def push(self, record: bytes) -> tuple[int, bool]:
+        """Returns the record's place, and whether the agent has yet to hear that there is something to take."""
+        cells = self.cells
+        with self._lock:
+            place = cells[NURSERY_TOP]
+            data = memoryview(_CELL.pack(len(record)) + record)
+            written = 0
+            while written < len(data):
+                written += os.pwrite(self._fd, data[written:], _NURSERY_START + place + written)
+            cells[NURSERY_TOP] = place + written
+            news, cells[OFFERED] = not cells[OFFERED], 1
+        return place, news
+
+    def pop(self, place: int) -> bool:
+        """Claim the newest record, unless the agent has taken it, and so all the others too."""
+        cells = self.cells
+        with self._lock:
+            ours = place >= cells[NURSERY_HEAD]
+            if ours:
+                cells[NURSERY_TOP] = place
+            else:
+                cells[NURSERY_HEAD] = cells[NURSERY_TOP] = 0
+        return ours
+
+
+class AgentBoard:
+    """Read and written by system call: the agent looks rarely, and a mapping would cost a descriptor."""
+
+    def __init__(self) -> None:
+        self.fd = os.memfd_create("sos-exec-board")
+        self._lock = Lock(self.fd)
+        self._lowered: set[int] = set()
+        os.ftruncate(self.fd, _NURSERY_START)
+        os.pwrite(self.fd, _CELL.pack(NO_LIMIT) * _LIMITS, _FIRST_LIMIT * _CELL.size)
+
+    def __getitem__(self, cell: int) -> int:
+        return int(_CELL.unpack(os.pread(self.fd, _CELL.size, cell * _CELL.size))[0])
+
+    def __setitem__(self, cell: int, value: int) -> None:
+        os.pwrite(self.fd, _CELL.pack(value), cell * _CELL.size)
+
+    def reuse(self, cell: int) -> None:
+        if cell in self._lowered:
+            self._lowered.remove(cell)
+            self[cell] = NO_LIMIT
+
+    def lower_limits(self, limits: dict[int, int], wanted: int) -> int:
+        """Void the tickets from `wanted` on, or from as near as the worker's progress allows. Returns where."""
+        with self._lock:
+            for cell, limit in limits.items():
+                self[cell] = min(limit, wanted)
+            time.sleep(1e-6)  # tens of microseconds in practice: the worker's last store lands in far less
+            reached = max(wanted, self[CURSOR] + 1)
+            for cell, limit in limits.items():
+                self[cell] = min(limit, reached)
+        self._lowered.update(limits)
+        return reached
+
+    def read_tray(self) -> bytes:
+        return os.pread(self.fd, TRAY_SIZE, TRAY_START)
+
+    def steal(self, *, everything: bool) -> tuple[list[bytes], bool]:
+        """The older half of the nursery, and whether more remains."""
+        records = []
+        with self._lock:
+            head, top = self[NURSERY_HEAD], self[NURSERY_TOP]
+            goal = top if everything else head + min((top - head + 1) // 2, _STEAL_BYTES)
+            with open(self.fd, "rb", closefd=False) as nursery:
+                nursery.seek(_NURSERY_START + head)
+                while head < goal:
+                    records.append(nursery.read(_CELL.unpack(nursery.read(_CELL.size))[0]))
+                    head += _CELL.size + len(records[-1])
+            self[NURSERY_HEAD], self[OFFERED] = head, head < top
+        return records, head < top
+
+    def close(self) -> None:
+        os.close(self.fd)
