@@ -8,20 +8,23 @@ from typing import Any, NamedTuple
 
 from sos_exec.core.units import format_duration
 from sos_exec.runs.history import History
+from sos_exec.runs.records import Task
 from sos_exec.runs.store import Run, home, load_run, storing
 from sos_exec.systems.batch.catalog import Site
 from sos_exec.systems.batch.script import environment_file, job_script
 from sos_exec.systems.batch.spool import STARTED, WITHDRAWN, Spool, Traces
 from sos_exec.systems.batch.system import Job, JobStatus
 
+FINAL = ("completed", "failed")
 _LONGEST_PROLOGUE = 120.0  # a scheduler's clock starts before the script does
 
 
 class Ending(NamedTuple):
     """Why a job is over, for the tasks that it left unfinished."""
 
-    cause: str  # "timeout", "killed", "lost" with its host, "failed", or "unknown"
+    cause: str  # "timeout", "killed", "lost" with its host, "failed", "unknown" or "refused"
     words: str
+    log: str = ""  # the end of the job's, where that may explain it
 
 
 class SentJob:
@@ -73,6 +76,26 @@ class SentJob:
     def alive(self) -> bool:
         return self._history is not None and self._history.alive
 
+    @property
+    def has_all_results(self) -> bool:
+        history = self._history
+        if history and not self.tasks:
+            return history.events.get("end", {}).get("state") in FINAL
+        return history is not None and all(history.task(name).state in FINAL for name in self.tasks)
+
+    def own_record(self, name: str) -> Task:
+        return self._history.task(name) if self._history else Task(name)
+
+    def stop(self) -> None:
+        """Through its own records, which works with no scheduler at all."""
+        with storing(self.spool.path):
+            self.spool.write("cancelled", "")
+            self.spool.withdraw()
+        self.job_id = self.spool.job_id()  # in this order, or a submission under way could slip through
+        self.look()
+        if self._history and self._history.epoch and self.alive:
+            self._history.epoch.request_kill()
+
     def ending(self, status: JobStatus | None) -> Ending | None:
         """None while it is not over. `status` is None if the scheduler, when asked, did not know the job."""
         if self.traces.claim == WITHDRAWN:
@@ -82,6 +105,8 @@ class SentJob:
         if self.alive and (status is None or status.state == "lost"):
             return None  # a host that was given up may still be working
         said = f": {status.reason}" if status and status.reason else ""
+        if "cancelled" in self.spool.names():
+            return Ending("killed", f"{self} was cancelled")
         if (status and status.state == "timeout") or self._ran_out_of_time():
             limit = f" of {format_duration(self.job.walltime)}" if self.job.walltime else ""
             return Ending("timeout", f"{self} reached its walltime{limit}")
@@ -90,12 +115,15 @@ class SentJob:
         if self._was_stopped():
             return Ending("killed", f"{self} was stopped from outside{said}")
         if self.traces.exit_code is not None:
-            words = f"{self} exited with status {self.traces.exit_code}"
-            return Ending("failed", self._with_log(words))
+            return Ending(
+                "failed", f"{self} exited with status {self.traces.exit_code}", self.spool.log_tail()
+            )
         when = "while it ran" if self.traces.claim else "before it started"
         if status:
-            return Ending("failed", self._with_log(f"{self} ended {when}{said}"))
-        return Ending("unknown", self._with_log(f"{self} vanished {when}: the scheduler does not know it"))
+            return Ending("failed", f"{self} ended {when}{said}", self.spool.log_tail())
+        return Ending(
+            "unknown", f"{self} vanished {when}: the scheduler does not know it", self.spool.log_tail()
+        )
 
     def _was_stopped(self) -> bool:
         end = self._history.events.get("end", {}) if self._history else {}
@@ -110,15 +138,15 @@ class SentJob:
         slack = min(max(5.0, walltime / 50), _LONGEST_PROLOGUE, walltime / 2)
         return last_sign - self.traces.claimed >= walltime - slack
 
-    def _with_log(self, words: str) -> str:
-        return "\n".join(filter(None, (words, self.spool.log_tail())))
-
 
 def script_for(run: Run, spool: Spool, site: Site, job: Job, *, whole_run: bool) -> str:
     python = site.settings.get("python") or run.options.python or sys.executable
-    command = [python, "-m", "sos_exec", "execute", run.id if whole_run else spool.path]
-    if site.settings["type"] == "local" and not (whole_run and job.ranks * job.cores == 1):
-        command += ["-j", str(job.ranks * job.cores)]  # there is no allocation to say so
+    if not whole_run:
+        command = [python, "-m", "sos_exec.runs.jobs.inside", spool.path]
+    else:
+        command = [python, "-m", "sos_exec", "execute", run.id]
+        if site.settings["type"] == "local" and job.ranks * job.cores > 1:
+            command += ["-j", str(job.ranks * job.cores)]  # there is no allocation to say so
     return job_script(site, job, spool, command)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import getpass
 from typing import NamedTuple
 
 from sos_exec.core.errors import InputError, SosExecError
 from sos_exec.core.resources import Resources
+from sos_exec.runs.jobs.routing import user_name
 from sos_exec.runs.jobs.sent import SentJob, job_numbers, new_spool, script_for, spool_of
+from sos_exec.runs.jobs.sizing import with_room
 from sos_exec.runs.store import Run
 from sos_exec.systems.batch.catalog import Catalog, Site
 from sos_exec.systems.batch.dispatch import AUTO, POOL, Dispatch, parse_route
@@ -51,7 +52,8 @@ def plan_submission(run: Run, name: str, needs: Resources | None = None) -> Subm
     those of the options.
     """
     options = run.options
-    job = _sized(Job(name, user_name(), comment=f"sos-exec run {run.id}"), run, needs or options.resources)
+    job = Job(name, user_name(), walltime=options.walltime, comment=f"sos-exec run {run.id}")
+    job = with_room(job, needs or options.resources, options, 1 if run.kind == "command" else None)[0]
     catalog = Catalog(load_config(options.config))
     queue = options.queue or AUTO
     route = (
@@ -69,24 +71,3 @@ def plan_submission(run: Run, name: str, needs: Resources | None = None) -> Subm
     submission = Submission(run, site, site.complete(job._replace(queue=route.queue)))
     submission.script()  # a name that no header can hold is refused before anything is stored
     return submission
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may give us a number with no name
-        return ""
-
-
-def _sized(job: Job, run: Run, needs: Resources) -> Job:
-    options = run.options
-    job = job._replace(walltime=options.walltime, gpus=needs.gpus, exclusive=needs.exclusive)
-    if not (options.nodes or options.cores_per_node):
-        return job._replace(nodes=needs.nodes, ranks=needs.ranks, cores=needs.cores, memory=needs.memory)
-    nodes, per_node = options.nodes or max(needs.nodes, 1), options.cores_per_node or needs.cores
-    if per_node < needs.cores:
-        raise InputError(f"a task needs {needs.cores} cores, so --cores-per-node cannot be {per_node}")
-    at_once = 1 if run.kind == "command" else per_node // needs.cores
-    return job._replace(
-        nodes=nodes, ranks=nodes * per_node, memory=needs.memory * at_once, gpus=needs.gpus * at_once
-    )

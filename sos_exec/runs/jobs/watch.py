@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sos_exec.core.errors import SosExecError
 from sos_exec.runs.history import History
-from sos_exec.runs.jobs.sent import Ending, SentJob, open_jobs
+from sos_exec.runs.jobs.sent import FINAL, Ending, SentJob, open_jobs
 from sos_exec.runs.records import ACTIVE, Piece, Task
 from sos_exec.runs.store import Run
 from sos_exec.systems.batch.process import SystemProcess, is_being_handed_over
@@ -109,11 +109,11 @@ class JobHistory(History):
             return super()._as_of_now(task)
         if job is None:
             return task._replace(state="aborted")
-        own = job.history.task(task.name) if job.history else Task(task.name)
+        own = job.own_record(task.name)
         if own.attempts:
             task = own._replace(step=task.step, attempts=max(task.attempts, 1), log=own.log or task.log)
         task = task._replace(system=job.system, job_id=job.job_id)
-        if own.state in ("completed", "failed"):
+        if own.state in FINAL:
             return task
         ending = self._ending(job)
         state = STATE_AFTER[ending.cause] if ending else "running" if own.attempts else "submitted"
@@ -126,18 +126,15 @@ class JobHistory(History):
     def _is_open(self, job: SentJob) -> bool:
         """Whether its own records leave anything to ask."""
         if not job.tasks:
-            return self.events.get("end", {}).get("state") not in ("completed", "failed")
-        history = job.history
-        return not (
-            history and all(history.task(name).state in ("completed", "failed") for name in job.tasks)
-        )
+            return self.events.get("end", {}).get("state") not in FINAL
+        return not job.has_all_results
 
     def _ending(self, job: SentJob) -> Ending | None:
         return job.ending(self._answers.get(job.spool.path, JobStatus("queued")))
 
     def _note(self, job: SentJob) -> str | None:
         if ending := self._ending(job):
-            return ending.words
+            return "\n".join(filter(None, (ending.words, ending.log)))
         return describe_wait(job, self._answers.get(job.spool.path))
 
     def _look(self) -> None:
@@ -200,15 +197,11 @@ def cancel_jobs(run: Run) -> int:
 
 
 def cancel(jobs: Iterable[SentJob]) -> int:
-    """Their own records stop them first, which works with no scheduler at all."""
     live = []
     for job in jobs:
-        job.spool.withdraw()
-        job.job_id = job.spool.job_id()  # in this order, or a submission under way could slip through
         job.look()
-        if job.history and job.history.epoch and job.alive:
-            job.history.epoch.request_kill()
-        if not (job.history and job.history.events.get("end", {}).get("state") in ("completed", "failed")):
+        if not job.has_all_results:
+            job.stop()
             live.append(job)
     complaints = []
     for group in _by_system(live):
@@ -219,7 +212,7 @@ def cancel(jobs: Iterable[SentJob]) -> int:
                 complaints.append(f"{group[0].system} could not be told to drop its jobs: {error}")
     if complaints:
         raise Unreachable("\n".join([*complaints, "They stop by themselves, and do nothing if they start."]))
-    return len(live)
+    return sum(job.traces.exit_code is None for job in live)
 
 
 def _by_system(jobs: Iterable[SentJob]) -> Iterator[list[SentJob]]:

@@ -28,13 +28,11 @@ class Dispatcher:
         raise NotImplementedError
 
 
-def parse_route(word: str, catalog: Catalog) -> Route:
+def parse_route(word: str, catalog: Catalog, where: str = "-q") -> Route:
     """`SYSTEM` or `SYSTEM:QUEUE`."""
     system, _, queue = word.partition(":")
     if system not in catalog:
-        raise InputError(
-            f"-q {word}: {catalog.unknown(system)}. Write -q SYSTEM, -q SYSTEM:QUEUE, -q {AUTO} or -q {POOL}."
-        )
+        raise InputError(f"{where} {word}: {catalog.unknown(system)}. A queue is written SYSTEM:QUEUE.")
     return Route(system, queue or None)
 
 
@@ -51,12 +49,11 @@ class Dispatch:
         if route := self._ask_dispatcher(job) or self._look_up(job.name):
             return route
         if self._table:
-            raise InputError(
-                f"{self._config.where('dispatch')}: no entry matches '{job.name}'; add one, or one for {DEFAULT}"
-            )
+            where = self._config.where("dispatch")
+            raise InputError(f"{where}: no entry matches '{job.name}'; add one, or one for {DEFAULT}")
         raise InputError(
-            f"nothing says where '{job.name}' should run. Give -q SYSTEM or -q SYSTEM:QUEUE, or add a dispatch "
-            f"table to the configuration. The systems are {', '.join(self._catalog.names())}."
+            f"nothing says where '{job.name}' should run. Give -q SYSTEM or -q SYSTEM:QUEUE, or add a "
+            f"dispatch table to the configuration. The systems are {', '.join(self._catalog.names())}."
         )
 
     def _look_up(self, name: str) -> Route | None:

@@ -39,7 +39,7 @@ class Recipe(NamedTuple):
 
 
 def load_recipe(name: str, config: Config) -> Recipe:
-    """An entry of the configuration is laid over the recipe that it `extends`, or else the one of its name."""
+    """The configuration's entry is laid over the recipe that it `extends`, else the one of its name."""
     return _resolve(name, config, ())
 
 

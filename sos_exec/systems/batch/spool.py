@@ -4,7 +4,7 @@
     handing, receipt                written just before and after, by a process that outlives the submitter
     claim                           a link, made atomically: "started" by the job or "withdrawn" by us
     job.log, exit                   written by the script
-    closed                          written once its result has been taken
+    cancelled, closed               written when we stop it, and once its result has been taken
 
 A withdrawn job does nothing if it starts. So where we cannot know whether a scheduler holds a job,
 we withdraw it and submit another, and the work still runs once.

@@ -70,7 +70,7 @@ def call(*argv: str, stdin: str = os.devnull, drop: str | tuple[str, ...] = ()) 
         raise Unreachable(f"{shlex.join(argv[:3])} gave no answer in {PATIENCE:.0f} s") from None
     except OSError as error:
         raise Refused(
-            f"cannot run {argv[0]}: {error.strerror}. Use a host that can submit jobs, with {argv[0]} on PATH."
+            f"cannot run {argv[0]}: {error.strerror}. Use a host that submits jobs, and has it on PATH."
         ) from None
     return Reply(argv[0], done.returncode, done.stdout, done.stderr)
 
