@@ -1,0 +1,1 @@
+"""Other hosts: starting their agents, and the links to them."""

@@ -1,0 +1,189 @@
+"""The master's port, and its end of each link."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+import zmq
+
+from sos_exec.core.errors import HostError, InputError
+from sos_exec.engine.blobs import Blob
+from sos_exec.engine.loop import Loop
+from sos_exec.engine.remote.lane import Lane, LaneGate
+from sos_exec.engine.remote.link import BULKY, Link
+from sos_exec.engine.remote.sockets import Keys, Watched, new_socket
+from sos_exec.engine.remote.stream import CUT, Message, ProtocolError, note_frame, read_note
+from sos_exec.engine.remote.ticket import TUNNEL
+
+_LANE_OFFER_SECONDS = 30.0
+
+
+class Hub:
+    def __init__(self, loop: Loop, interface: str | None) -> None:
+        self.loop = loop
+        self.addresses = own_addresses(interface)
+        self._bound = self.addresses[0] if interface else ""
+        self.keys = Keys.generate()
+        self.links: dict[bytes, MasterLink] = {}  # by session
+        self.peers: dict[bytes, MasterLink] = {}  # by ZeroMQ's name for the current connection
+        self.gate = LaneGate(loop, self._listen)
+        try:
+            listener = self._listen()
+        except OSError as error:
+            raise HostError(f"cannot listen for other hosts on {interface or 'any port'}: {error}") from None
+        self.port: int = listener.getsockname()[1]
+        self._context: zmq.Context[Any] = zmq.Context()
+        router = new_socket(self._context, zmq.ROUTER)
+        router.curve_publickey, router.curve_secretkey = self.keys.master_public, self.keys.master_secret
+        router.curve_serverkey = self.keys.agent_public
+        router.maxmsgsize = 2 * CUT  # also before the handshake: a stranger cannot make us allocate more
+        listener.setblocking(False)
+        router.set(zmq.USE_FD, listener.detach())
+        router.bind(f"tcp://*:{self.port}")
+        self.router = Watched(loop, router, self._on_frame, parts=2)
+
+    def connect_locally(self) -> socket.socket:
+        """A connection to our own port, for a tunnel."""
+        connection = socket.create_connection((self._bound or "127.0.0.1", self.port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def close(self) -> None:
+        for link in list(self.links.values()):
+            link.close()
+        self.gate.close()
+        self.router.close()
+        self._context.term()
+
+    def _listen(self) -> socket.socket:
+        both = not self._bound and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in self._bound else socket.AF_INET
+        return socket.create_server((self._bound, 0), family=family, backlog=4096, dualstack_ipv6=both)
+
+    def _on_frame(self, peer: bytes, frame: bytes) -> None:
+        if link := self.peers.get(peer):
+            link.silence = 0.0
+            try:
+                link.stream.receive(frame)
+            except ProtocolError as error:
+                link.on_fault(str(error))
+            if len(frame) >= BULKY:
+                link.offer_lane()
+            return
+        # Anything else on a new connection was queued for the old one, and will be replayed.
+        with contextlib.suppress(ProtocolError):
+            match read_note(frame):
+                case ("connect", bytes(session), int(count)) if session in self.links:
+                    self.links[session].on_connected(peer, count)
+                case ("connect", *_):
+                    self.router.send(note_frame("stop"), peer)
+
+
+class MasterLink(Link):
+    """Made before its agent starts, which then names the session."""
+
+    def __init__(
+        self,
+        hub: Hub,
+        deliver: Callable[[Message, list[Blob]], None],
+        on_goodbye: Callable[[str], None],
+        on_fault: Callable[[str], None],
+    ) -> None:
+        super().__init__(hub.loop, deliver)
+        self._hub, self._on_goodbye, self.on_fault = hub, on_goodbye, on_fault
+        self.session = os.urandom(16)
+        self.silence = 0.0  # seconds, counted by the owner
+        self.route = TUNNEL  # or the address of ours that the agent has reached
+        self._peer: bytes | None = None
+        self._connections = 0
+        self._next_offer = 0.0
+        self._stopping = False
+        hub.links[self.session] = self
+
+    @property
+    def has_connected(self) -> bool:
+        return self._connections > 0
+
+    def stop_agent(self) -> None:
+        self._stopping = True
+        self.note("stop")
+
+    def close(self) -> None:
+        """From now on its agent is told to stop if it calls."""
+        self._hub.links.pop(self.session, None)
+        self._hub.peers.pop(self._peer or b"", None)
+        self._peer = None
+        self._drop_lane()
+        self.stream.deliver = lambda message, blobs: None
+
+    def on_connected(self, peer: bytes, count: int) -> None:
+        if count <= self._connections:
+            return
+        self._hub.peers.pop(self._peer or b"", None)
+        self._hub.peers[peer] = self
+        self._peer, self._connections, self.silence = peer, count, 0.0
+        self.note("stop" if self._stopping else "connected", count)
+        self._recover()
+
+    def offer_lane(self) -> None:
+        if self._lane or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
+            return
+        self._next_offer = time.monotonic() + _LANE_OFFER_SECONDS
+        key = os.urandom(32)
+        with contextlib.suppress(OSError):  # no descriptor or port to spare: CURVE carries on
+            offer = self._hub.gate.offer(_LANE_OFFER_SECONDS, lambda found: self._open_lane(found, key))
+            self.note("lane", *offer, key)
+
+    def _open_lane(self, connection: socket.socket, key: bytes) -> None:
+        if self._peer is None or self._lane:
+            return connection.close()
+        self._lane = Lane(self._loop, connection, key, self._on_lane_frame, self._on_lane_broken)
+        self.note("lane open")
+
+    def _on_lane_frame(self, header: bytes, payload: bytes) -> None:
+        self.silence = 0.0
+        try:
+            self.stream.receive_parts(header, payload)
+        except ProtocolError as error:
+            self.on_fault(str(error))
+
+    def _find_lane(self) -> Lane | None:
+        self.offer_lane()
+        return self._lane
+
+    def _carry(self, frame: bytes) -> None:
+        if self._peer is not None:
+            self._hub.router.send(frame, self._peer)
+
+    def _on_note(self, note: Message) -> None:
+        match note:
+            case ("connect", _, int(count)) if self._peer:  # a repeat, after quick reconnections
+                self.on_connected(self._peer, count)
+            case ("replay",):
+                self._recover()
+            case ("goodbye", str(why)):
+                self._on_goodbye(why)
+
+
+def own_addresses(interface: str | None) -> list[str]:
+    """Where other hosts may find this one. `interface` is a name or an address, and leaves just one."""
+    import psutil
+
+    found = [
+        (name, entry.address)
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if entry.family in (socket.AF_INET, socket.AF_INET6) and "%" not in entry.address
+    ]
+    if not interface:
+        outward = [address for _, address in found if address != "::1" and not address.startswith("127.")]
+        return outward or ["127.0.0.1"]
+    if chosen := [address for name, address in found if interface in (name, address)]:
+        return chosen[:1]
+    choices = ", ".join(f"{name} ({address})" for name, address in found)
+    raise InputError(f"--interface {interface}: {os.uname().nodename} has only {choices}")

@@ -1,0 +1,67 @@
+"""What the master's and the agent's ends of a link have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from sos_exec.engine.blobs import Blob
+from sos_exec.engine.loop import Loop
+from sos_exec.engine.remote.stream import Bytes, Message, Stream, note_frame
+
+if TYPE_CHECKING:
+    from sos_exec.engine.remote.lane import Lane
+
+BULKY = 128 << 10  # frames from this size on go by the lane, if there is one
+
+
+class Link:
+    """A stream, carried by CURVE and perhaps a lane."""
+
+    def __init__(self, loop: Loop, deliver: Callable[[Message, list[Blob]], None]) -> None:
+        self._loop = loop
+        self.stream = Stream(self._transmit, deliver, self._on_note)
+        self._lane: Lane | None = None
+        self._flush_due = False
+
+    def send(self, message: Message, blobs: Sequence[Blob] = ()) -> None:
+        """Never blocks. Messages sent in one turn of the loop travel together."""
+        self.stream.put(message, blobs)
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.defer(self._flush)
+
+    def note(self, *words: object) -> None:
+        self._carry(note_frame(*words))
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self.stream.flush()
+
+    def _transmit(self, header: bytes, payload: Bytes) -> None:
+        if len(payload) >= BULKY and (lane := self._find_lane()):
+            lane.send(header, payload)
+        else:
+            self._carry(header + payload)
+
+    def _find_lane(self) -> Lane | None:
+        return self._lane if self._lane and self._lane.proven else None
+
+    def _drop_lane(self) -> None:
+        if self._lane:
+            self._lane.close()
+            self._lane = None
+
+    def _recover(self) -> None:
+        self._drop_lane()
+        self.stream.replay()
+
+    def _on_lane_broken(self) -> None:
+        self.note("replay")
+        self._recover()
+
+    def _carry(self, frame: bytes) -> None:
+        raise NotImplementedError
+
+    def _on_note(self, note: Message) -> None:
+        raise NotImplementedError

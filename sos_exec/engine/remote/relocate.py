@@ -1,0 +1,28 @@
+"""Moving a command to the first host, which is the master."""
+
+from __future__ import annotations
+
+import marshal
+import os
+from collections.abc import Sequence
+
+from sos_exec.engine.settings import Settings
+from sos_exec.hosts.host import Host
+
+HOSTS_VARIABLE = "SOS_EXEC_MOVED_HOSTS"
+
+
+def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings) -> int:
+    """Run `sos-exec ARGV` on the first host, relaying streams and signals, and return its exit status.
+
+    For the main thread. Raises HostError if the host cannot be reached, or is lost.
+    """
+    from sos_exec.engine.remote.relay import Relay
+
+    return Relay(hosts, argv, settings).run()
+
+
+def moved_hosts() -> list[Host] | None:
+    """In a command that has been moved here, the hosts as they were read where it was typed. Ask once."""
+    text = os.environ.pop(HOSTS_VARIABLE, None)
+    return None if text is None else [Host._make(values) for values in marshal.loads(bytes.fromhex(text))]

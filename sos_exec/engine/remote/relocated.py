@@ -1,0 +1,140 @@
+"""The far side of a relocated command: it runs the command as its child, and stops it if the relay goes."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import queue
+import runpy
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+
+from sos_exec.engine.remote import frames
+from sos_exec.engine.remote.environment import portable_environment
+from sos_exec.engine.remote.frames import FrameWriter, in_background, write_all
+from sos_exec.engine.remote.relocate import HOSTS_VARIABLE
+from sos_exec.engine.remote.ticket import STDIN_FD, STDOUT_FD, encode_ticket, read_ticket
+from sos_exec.engine.remote.timing import STOP_GRACE, Timing
+from sos_exec.hosts.host import Host
+from sos_exec.hosts.local import is_local
+
+_LAST_OUTPUT = 0.05  # after the command's exit: something that it has detached may keep its pipes
+
+
+def main() -> None:
+    argv, hosts, environment, terminals, size, fence = read_ticket()
+    command_stdin, feed = os.pipe()
+    ours, theirs = {}, {}
+    terminal = os.openpty() if terminals else None
+    for stream in (frames.STDOUT, frames.STDERR):
+        ours[stream], theirs[stream] = terminal if terminal and stream in terminals else os.pipe()
+    if terminal:
+        tty.setraw(terminal[1])  # the real terminal does the translating
+        fcntl.ioctl(terminal[0], termios.TIOCSWINSZ, size)
+    pid = os.fork()
+    if not pid:
+        os.setpgid(0, 0)
+        for target, fd in {frames.STDIN: command_stdin, **theirs}.items():
+            os.dup2(fd, target)
+        for fd in {command_stdin, feed, *ours.values(), *theirs.values(), STDIN_FD, STDOUT_FD}:
+            os.close(fd)
+        return _run_command(argv, [Host._make(host) for host in hosts], environment)
+    for fd in {command_stdin, *theirs.values()}:
+        os.close(fd)
+    _Attendant(pid, feed, {fd: stream for stream, fd in ours.items()}, Timing(fence)).serve()
+    os._exit(0)
+
+
+def _run_command(argv: list[str], hosts: list[Host], environment: dict[str, str]) -> None:
+    from sos_exec.engine.libc import libc
+
+    libc.prctl(1, signal.SIGTERM, 0, 0, 0)  # PR_SET_PDEATHSIG; a fork that detaches is free of it
+    # This host's prolog has served to start Python. It will run again for this host's tasks, and no others.
+    for name in portable_environment(os.environ):
+        del os.environ[name]
+    os.environ.update(environment)
+    first = hosts[0]._replace(user=None, workdir=hosts[0].workdir and os.getcwd())
+    if not is_local(first):  # an alias that only the user's ssh_config knows
+        first = first._replace(name=os.uname().nodename)
+    os.environ[HOSTS_VARIABLE] = encode_ticket(tuple(map(tuple, [first, *hosts[1:]])))
+    sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115 - the old ones knew other files
+    sys.argv = ["sos-exec", *argv]
+    runpy.run_module("sos_exec", run_name="__main__")
+
+
+class _Attendant:
+    def __init__(self, pid: int, feed: int, outputs: dict[int, int], timing: Timing) -> None:
+        self._pid, self._feed, self._outputs, self._timing = pid, feed, outputs, timing
+        self._near = FrameWriter(STDOUT_FD)
+        self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._unwanted: set[int] = set()
+        self._heard = time.monotonic()
+        self._exited = False
+
+    def serve(self) -> None:
+        write_all(STDOUT_FD, frames.READY_MARK)
+        for job in (self._listen, self._feed_input, self._watch_silence):
+            in_background(job)
+        copiers = [in_background(self._copy_output, *output) for output in self._outputs.items()]
+        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._exited = True
+        for copier in copiers:
+            copier.join()
+        self._near.send(frames.EXIT, b"%d" % (code if code >= 0 else 128 - code))
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError), open(STDIN_FD, "rb") as source:
+            for kind, data in frames.read_frames(source):
+                self._heard = time.monotonic()
+                if kind == frames.STDIN:
+                    self._input.put(data)
+                elif kind == frames.SIGNAL:
+                    self._signal(int(data))
+                elif kind == frames.CLOSED:
+                    self._unwanted.add(int(data))
+                elif kind == frames.RESIZE:
+                    for fd in filter(os.isatty, self._outputs):
+                        fcntl.ioctl(fd, termios.TIOCSWINSZ, data)
+                    self._signal(signal.SIGWINCH)
+        self._give_up()
+
+    def _watch_silence(self) -> None:
+        while (left := self._heard + self._timing.reassign - time.monotonic()) > 0:
+            time.sleep(left)
+        self._give_up()
+
+    def _give_up(self) -> None:
+        self._signal(signal.SIGTERM)
+        time.sleep(STOP_GRACE + 3)
+        self._signal(signal.SIGKILL)
+        os._exit(1)  # the other threads may be stuck writing to a dead connection
+
+    def _signal(self, number: int) -> None:
+        if not self._exited:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
+    def _feed_input(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            while data := self._input.get():
+                write_all(self._feed, data)
+                self._near.send(frames.CREDIT)
+        os.close(self._feed)
+
+    def _copy_output(self, fd: int, stream: int) -> None:
+        with contextlib.suppress(OSError):  # how a terminal says that it is closed
+            while stream not in self._unwanted:
+                exited = self._exited
+                if not select.select([fd], [], [], _LAST_OUTPUT if exited else 0.5)[0]:
+                    if exited:
+                        break
+                elif data := os.read(fd, frames.CHUNK):
+                    self._near.send(stream, data)
+                else:
+                    break
+        os.close(fd)
