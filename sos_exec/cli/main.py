@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sos_exec import __version__
-from sos_exec.core.errors import SosExecError
+from sos_exec.core.errors import SosExecError, StorageError
 from sos_exec.core.words import did_you_mean
 
 if TYPE_CHECKING:
@@ -77,10 +78,17 @@ class LazyGroup(click.Group):
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+                raise
             # Python flushes stdout once more on its way out, and would complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            ctx.exit(BROKEN_PIPE)
+            if error.errno == errno.EPIPE:
+                ctx.exit(BROKEN_PIPE)
+            click.echo(
+                f"sos-exec: {f'{error.filename}: ' if error.filename else ''}{error.strerror}", err=True
+            )
+            ctx.exit(StorageError.exit_status)
 
 
 @click.group(

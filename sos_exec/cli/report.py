@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 import click
@@ -27,6 +28,7 @@ def command(run: str, output: str | None) -> None:
     """
     from sos_exec.views.report.page import render_report
 
+    gc.disable()  # a large run makes millions of tuples, and none is garbage
     history = open_history(run)
     page = render_report(history).encode(errors="replace")
     if output == "-":

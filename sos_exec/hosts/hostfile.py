@@ -53,7 +53,9 @@ def parse_line(line: str) -> list[Host]:
     hosts: list[Host] = []
     for word, extras in _group(_drop_foreign_columns(_split(line))):
         settings = _read_settings(extras)
-        if row := re.fullmatch(r"([^:,]*[^:,0-9][^:,]*),([0-9]+)", word):  # from a spreadsheet
+        if word.startswith("@"):
+            raise InputError("a host file cannot include another: give both to -j")
+        if row := re.fullmatch(r"([^:,0-9][^:,]*),([0-9]+)", word):  # from a spreadsheet
             raise InputError(f"a comma separates hosts: write {row[1][:40]}:{row[2][:40]}")
         for part in split_commas(word):
             hosts += (_apply(host, settings) for host in parse_word(part))
@@ -64,6 +66,8 @@ def parse_line(line: str) -> list[Host]:
 def _split(line: str) -> list[str]:
     if len(line) > LONGEST_LINE:
         raise InputError(f"a line can hold at most {LONGEST_LINE:,} characters: put one host on each")
+    if "\x1b" in line:
+        raise InputError("it holds terminal colour codes: write the file again without colour")
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split = True
     lexer.whitespace += "\u00a0\ufeff\f\v"  # pasted from a page, or left by joining two files
@@ -107,7 +111,7 @@ def _group(words: list[str]) -> list[tuple[str, list[str]]]:
                     f"it is unclear which hosts get {word[:40]} slots: put one host on each line"
                 )
             if not any(extra.startswith("slots=") for extra in groups[-1][1]):  # SCOOP reads the first number
-                groups[-1][1].append(f"slots={word}")
+                groups[-1][1].insert(0, f"slots={word}")
         elif any(not extra.startswith("slots=") for extra in groups[-1][1]):
             raise InputError(
                 f"{word[:40]!r} follows a setting: put a value with spaces in quotation marks, "

@@ -12,7 +12,7 @@ from sos_exec.hosts.local import is_local
 from sos_exec.hosts.ranges import check_host_count, split_commas
 from sos_exec.hosts.word import MOST_SLOTS, is_count, parse_word
 
-_MOST_MENTIONS = 2_000_000
+_MOST_MENTIONS = 500_000  # on distinct lines
 
 
 def parse_hosts(words: Sequence[str]) -> list[Host]:

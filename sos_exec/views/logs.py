@@ -42,6 +42,7 @@ class LogWriter:
         self._written: dict[tuple[str, int, int], int] = {}  # bytes, by task, attempt and stream
         self._finished: set[tuple[str, int]] = set()
         self._current: tuple[str, int] | None = None
+        self._stream = 0
         self._in_line = False
 
     def write(self, task: Task, again_later: bool) -> None:
@@ -53,6 +54,9 @@ class LogWriter:
                 written = self._written.pop((*attempt, stream), 0)
                 for block in read_piece(piece, written):
                     self._introduce(task)
+                    if self._headings and self._in_line and stream != self._stream:
+                        self._sink.write(b"\n")
+                    self._stream = stream
                     self._sink.write(block)
                     self._in_line = not block.endswith(b"\n")
                     self.has_output = True

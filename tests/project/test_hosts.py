@@ -122,6 +122,8 @@ def test_a_comment_may_be_in_any_encoding():
         ("n1 n2 4", "unclear which hosts"),
         ("a,4\nb,8", "write a:4"),
         ("a python=x\na python=y", "two values for python"),
+        ("@other", "cannot include another"),
+        ("\x1b[32mnode1\x1b[0m", "colour codes"),
         ("# nothing\n", "names no host"),
         ("a 4".encode("utf-16"), "save the host file as UTF-8"),
     ],

@@ -89,10 +89,12 @@ def _timeline(history: History, attempts: Attempts) -> dict[str, Any]:
 
 def _failures(history: History, count: int) -> Iterator[Failure]:
     for task in itertools.islice(history.tasks(FAILURES), count):
-        texts = {"command": (history.command(task) or "")[:_TAIL]}
+        command = history.command(task) or ""
+        heading = describe_task(task, command)
+        texts = {} if command in heading else {"command": command[:_TAIL]}
         for stream, label in ((STDERR, "stderr"), (STDOUT, "stdout")):
             if piece := history.output(task, stream):
                 data = tail(piece, _TAIL)
                 texts[f"the end of {label}" if len(data) == _TAIL else label] = data.decode(errors="replace")
         plain = {label: re.sub(_TERMINAL_CODES, "", text) for label, text in texts.items() if text}
-        yield Failure(describe_task(task, history.command(task)), plain)
+        yield Failure(heading, plain)

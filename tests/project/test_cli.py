@@ -1,0 +1,94 @@
+"""The command group, and `hosts`."""
+
+import json
+import sys
+
+import click
+import pytest
+
+from sos_exec import __version__
+from sos_exec.cli.main import SUMMARIES, group
+
+
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_every_command_has_help_with_an_example(name):
+    command = group.get_command(None, name)
+    text = command.get_help(click.Context(command, info_name=name))
+    assert f"sos-exec {name}" in text.partition("Example")[2]
+
+
+def test_help_loads_no_command(shell):
+    result = shell.run([sys.executable, "-X", "importtime", "-m", "sos_exec", "--help"])
+    assert all(name in result.stdout for name in SUMMARIES)
+    loaded = {line.split()[-1] for line in result.stderr.splitlines() if "sos_exec." in line}
+    assert {name for name in loaded if not name.startswith("sos_exec.core")} == {
+        "sos_exec.cli",
+        "sos_exec.cli.main",
+    }
+
+
+def test_version(sos):
+    assert sos("--version").stdout == f"sos-exec {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("stauts", "did you mean 'status'?"),
+        ("study.yaml", "sos-exec run study.yaml"),
+        ("status nothing", "`sos-exec status` lists the runs"),
+        ("hosts -j study.yaml", "-j @study.yaml"),
+        ("hosts -j node1:many", "whole number"),
+    ],
+)
+def test_mistakes_get_advice(sos, study, words, advice):
+    result = sos(*words.split(), status=2)
+    assert advice in result.stderr
+    assert result.stdout == ""
+
+
+def test_a_full_disk_under_stdout_is_a_message(shell):
+    errors = shell.run("sos-exec hosts >/dev/full", status=74).stderr
+    assert errors == "sos-exec: No space left on device\n"
+
+
+def test_bash_completes_commands_options_and_run_ids(shell, sos):
+    run_id = sos("submit", "--hold", "--", "true").stdout.strip()
+    script = f"""
+        eval "$(sos-exec completion bash)"
+        offer() {{
+            COMP_WORDS=(sos-exec "$@") COMP_CWORD=$# COMPREPLY=()
+            _sos_exec_completion sos-exec
+            echo "${{COMPREPLY[*]}}"
+        }}
+        offer re; offer status --wa; offer logs {run_id[:2]}
+    """
+    assert shell.run(script).stdout.splitlines() == ["resume report", "--watch", run_id]
+
+
+def test_hosts_prints_what_j_means(sos):
+    words = ["hosts", "-j", "node1:4", "node2"]
+    assert json.loads(sos(*words, "--json").stdout) == {
+        "source": "-j",
+        "hosts": [{"name": "node1", "slots": 4}, {"name": "node2", "slots": None}],
+    }
+    assert sos(*words).stdout.endswith("4 slots on 1 host and all the cores of 1 more, from -j.\n")
+
+
+def test_hosts_says_where_they_came_from(sos, tmp_path):
+    assert "by default" in sos("hosts").stdout
+    (tmp_path / "nodes").write_text("a\na\nb\n")
+    text = sos("hosts", env={"PBS_NODEFILE": tmp_path / "nodes", "PBS_JOBID": "7.head"}).stdout
+    assert "3 slots on 2 hosts, from pbs job 7.head" in text
+
+
+def test_check_shows_good_hosts_beside_the_remedy_for_a_bad_one(cluster, tmp_path):
+    (tmp_path / "lab").write_text("node1\nnode2\nnode3 python=/no/such/python\n")
+    text = cluster.head.sos("hosts", "-j", "@lab", "--check", status=3).stdout
+    version = ".".join(map(str, sys.version_info[:3]))
+    assert text.splitlines()[2].split()[:5] == ["node2", "ssh", version, "yes", "10.77.0.1"]
+    assert "/no/such/python" in text.partition("\nnode3: ")[2]
+    assert text.endswith("2 of 3 hosts ready.\n")
+    (host,) = json.loads(cluster.head.sos("hosts", "-j", "node2", "--check", "--json").stdout)["hosts"]
+    assert host["check"]["ok"]
+    assert host["check"]["cores"] >= 1
