@@ -89,7 +89,7 @@ systems:
 @pytest.mark.parametrize("system", WITH_HEADERS)
 def test_names_comments_and_paths_stay_text(site, system):
     text = "1 a\"b'c\\ $(touch x) `y` %j\n#SBATCH --evil\n#$ --evil\r#PBS --evil\n#BSUB --evil\u2028é"
-    script = job_script(site(system), Job(text, comment=text), Spool(f"/tmp/{text}"), ["echo", text])
+    script = job_script(site(system), Job(text, comment=text), Spool(f"/tmp/{text}"), ["echo", text], "")
     prefix = site(system).recipe.prefix
     directives = [line for line in script.splitlines()[1:] if line.startswith("#")]
     assert len(directives) == len(site(system).options(Job("plain", comment="plain"), "/j/job.sh"))

@@ -70,11 +70,12 @@ class JobMaster:
         self.loop.defer(self._begin)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._stopped = True
-        for line in self._lines.values():
+        lines = self._lines.values()
+        for line in lines:
             line.close()
-        self._cancel([sent for line in self._lines.values() for sent in line.to_kill])
+        self._cancel([sent for line in lines for sent in line.to_kill])
         for _, flight in self._flights():
             if flight.sent.has_all_results and not (flight.tickets or flight.awaited):
                 self._close(flight)
@@ -194,12 +195,13 @@ class JobMaster:
         flight.awaited.remove(task.name)
         own = flight.sent.own_record(task.name)
         is_stale = flight.sent.tasks[task.name] != task.fingerprint
-        is_wanted = own.state == "completed" or (own.cause == "timeout" and task.step)  # for its `restart`
-        if own.state in FINAL and (is_stale or not is_wanted):
-            return False  # a resume repeats failures
+        if is_stale and own.state in FINAL:
+            return False
         if is_stale:
             self._discard(flight)
             flight.stale.add(task.name)  # it goes out again once this job is gone
+        elif own.state == "failed":
+            ticket.failures -= 1  # a resume repeats failures, so this one spends no retry
         flight.tickets[task.name] = ticket
         self._reports.adopted(flight, task.name)
         return True

@@ -77,7 +77,7 @@ class Reports:
         # A trunk that was getting on is sent again, and each such round leaves fewer tasks.
         got_on, any_began = any(task.state in FINAL for task in own), any(task.attempts for task in own)
         # What had gone wrong before a resume is repeated by it.
-        repeat = flight.discarded or not (flight.seen_alive or ending.cause == "timeout")
+        repeat = flight.discarded or not flight.seen_alive
         if flight.tickets and ending.cause in ("killed", "unknown", "lost") and not repeat:
             self._driver.warn(ending.words)
         for name, ticket in list(flight.tickets.items()):
@@ -170,8 +170,9 @@ class Reports:
         }
         self._journal.marks[name] = {**lasting, **marks}
         self.unfinished -= outcome.final
+        is_step = bool(ticket.source.job_task(ticket.index).step)
         ticket.source.on_end(ticket.index, outcome)
-        if not ticket.source.job_task(ticket.index).step:  # a step's last record may follow its `post`
+        if not is_step:  # a step's last record may follow its `post`
             del self._journal.marks[name]
         if not outcome.final:
             ticket.attempt += 1

@@ -7,6 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from sos_exec.core.units import format_duration
+from sos_exec.engine.remote.environment import MODULE_LOADER
 from sos_exec.runs.history import History
 from sos_exec.runs.records import Task
 from sos_exec.runs.store import Run, home, load_run, storing
@@ -147,7 +148,7 @@ def script_for(run: Run, spool: Spool, site: Site, job: Job, *, whole_run: bool)
         command = [python, "-m", "sos_exec", "execute", run.id]
         if site.settings["type"] == "local" and job.ranks * job.cores > 1:
             command += ["-j", str(job.ranks * job.cores)]  # there is no allocation to say so
-    return job_script(site, job, spool, command)
+    return job_script(site, job, spool, command, MODULE_LOADER.removeprefix("() "))
 
 
 def spool_of(run: Run, number: int) -> Spool:

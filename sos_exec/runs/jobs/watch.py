@@ -92,16 +92,9 @@ class JobHistory(History):
 
     def output(self, task: Task, stream: int) -> Piece | None:
         job = self._by_task.get(task.name)
-        if (
-            job
-            and job.history
-            and not task.log
-            and (piece := job.history.output(job.history.task(task.name), stream))
-        ):
-            return piece
-        return super().output(
-            task._replace(stdout=None, stderr=None) if job and not task.log else task, stream
-        )
+        if job and job.history and job.job_id == task.job_id:
+            return job.history.output(job.own_record(task.name), stream) or super().output(task, stream)
+        return super().output(task, stream)
 
     def _as_of_now(self, task: Task) -> Task:
         job = self._by_task.get(task.name)
@@ -111,7 +104,8 @@ class JobHistory(History):
             return task._replace(state="aborted")
         own = job.own_record(task.name)
         if own.attempts:
-            task = own._replace(step=task.step, attempts=max(task.attempts, 1), log=own.log or task.log)
+            attempts = task.attempts + (task.state != "running")
+            task = own._replace(step=task.step, attempts=attempts, stdout=None, stderr=None, log=None)
         task = task._replace(system=job.system, job_id=job.job_id)
         if own.state in FINAL:
             return task

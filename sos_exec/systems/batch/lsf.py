@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 
 from sos_exec.systems.batch.system import Job, JobStatus, System
-from sos_exec.systems.batch.tools import call, rows
+from sos_exec.systems.batch.tools import Reply, call, rows
 
 _DOWN = r"Cannot connect to LSF|LSF is down|not responding|LIM is down|try later|Failed in an LS\w+ library"
 _BUSY = r"Pending job threshold|Job slot limit"
-_GONE = r"is not found|already finished|No matching job|is being terminated|Please wait"
+_GONE = r"is not found|already finished|No matching job|is being terminated"
 _COLUMNS = "jobid stat exit_reason pend_reason delimiter='|'"
 
 
@@ -25,15 +25,22 @@ class Lsf(System):
         return call("bsub", stdin=script).job_id(r"Job <(\d+)>", down=_DOWN, busy=_BUSY)
 
     def status(self, ids: Sequence[str]) -> dict[str, JobStatus]:
-        reply = call("bjobs", "-noheader", "-o", _COLUMNS, *ids)
+        reply = _call("bjobs", "-noheader", "-o", _COLUMNS, *ids)
         if re.search(r"^usage:", reply.words, re.IGNORECASE | re.MULTILINE):  # OpenLava, and LSF before 9.1
-            table = call("bjobs", "-w", *ids).checked(_GONE).stdout
+            table = _call("bjobs", "-w", *ids).checked(_GONE).stdout
             listed = re.findall(r"^(\d+) +\S+ +([A-Z]+) ", table, re.MULTILINE)
             return {job_id: _status(state, "-", "-") for job_id, state in listed}
         return {job_id: _status(*rest) for job_id, *rest in rows(reply.checked(_GONE).stdout, 4)}
 
     def kill(self, ids: Sequence[str]) -> None:
-        call("bkill", *ids).checked(_GONE)
+        _call("bkill", *ids).checked(_GONE)
+
+
+def _call(*argv: str) -> Reply:
+    """A slow master is announced on stderr, and may still answer after that."""
+    reply = call(*argv)
+    answer = re.sub(r"(?m)^.*Please wait.*\n?", "", reply.stderr)
+    return reply._replace(stderr=answer) if answer.strip() else reply
 
 
 def _status(state: str, exit_reason: str, pend_reason: str) -> JobStatus:

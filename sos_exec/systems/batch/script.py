@@ -30,8 +30,8 @@ trap : HUP INT TERM USR1 USR2 ALRM XCPU  # sos-exec gets them too: wait for it t
 {command}
 """
 _PROLOG = """\
-type module >/dev/null 2>&1 || . /etc/profile  # where sites define `module`
-. "$spool/environment"
+. ./environment
+type module >/dev/null 2>&1 || module() {loader}
 set -e
 {prolog}
 set +e
@@ -39,13 +39,14 @@ cd "$spool"
 """
 
 
-def job_script(site: Site, job: Job, spool: Spool, command: Sequence[str]) -> str:
+def job_script(site: Site, job: Job, spool: Spool, command: Sequence[str], loader: str) -> str:
+    """`loader` is the body of a function to stand in for `module`, where the job's shell lacks that."""
     prolog = site.settings.get("prolog")
     return _SCRIPT.format(
         header=site.header(job, spool.script),
         spool=_quote(spool.path),
         started=STARTED,
-        setup=_PROLOG.format(prolog=prolog.strip()) if prolog else ". ./environment\n",
+        setup=_PROLOG.format(loader=loader, prolog=prolog.strip()) if prolog else ". ./environment\n",
         command=" ".join(map(_quote, command)),
     )
 
