@@ -92,10 +92,14 @@ launchers:
     arguments:
       - run
       - --ntasks={ranks}
-      - --nodes={nodes}
-      - {unless: placed, words: ["--cores-per-task={threads}"]}
+      - {unless: placed, words: ["--nodes={nodes}"]}
+      # With --nodes, Flux wants as many cores on each host, and would refuse an uneven step.
+      - {when: several_hosts, unless: uneven, words: ["--nodes={nodes}"]}
+      - --cores-per-task={threads}
       - {unless: placed, words: ["--gpus-per-task={gpus_per_rank}"]}
       - --requires=host:{hosts}
+      # By default Flux kills every rank 30 seconds after the first has ended, even with success.
+      - {when: placed, words: [-o, exit-timeout=none, -o, exit-on-error]}
       - {each: args, words: [-o, "{key}={value}"]}
       - {each: launcher_args, words: ["--{key}={value}"]}
 
