@@ -17,7 +17,6 @@ class Graph:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.unsettled = size  # tasks that have not succeeded, failed or been skipped
         self._missing = [0] * size  # parents yet to succeed
         self._children: dict[int, list[int]] = {}
 
@@ -48,7 +47,6 @@ class Graph:
         """The tasks that are ready at once, in order. Those in `done` count as having succeeded."""
         missing = self._missing
         finished = [task for task in range(self.size) if task in done]
-        self.unsettled -= len(finished)
         finished += [group for group in range(self.size, len(missing)) if not missing[group]]
         for node in finished:
             missing[node] = _SETTLED
@@ -75,7 +73,6 @@ class Graph:
         if self._missing[node] == _SETTLED:
             return False
         self._missing[node] = _SETTLED
-        self.unsettled -= node < self.size
         return True
 
     def _release(self, succeeded: list[int]) -> list[int]:

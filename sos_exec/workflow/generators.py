@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sos_exec.core.errors import InputError
+from sos_exec.core.words import counted
 from sos_exec.workflow.document import read_text, typed
 from sos_exec.workflow.parameters import MAX_ROWS, labelled
 from sos_exec.workflow.plan import Parameter, Sweep
@@ -74,7 +75,7 @@ class ParameterGenerator:
         values = list(values)
         if self.parameters.keys() - {key} and len(values) != self.length:
             raise ValueError(
-                f"parameter '{key}' has {len(values)} values, but those before it have {self.length}"
+                f"parameter '{key}' has {counted(len(values), 'value')}; the others have {self.length}"
             )
         label = label if isinstance(label, str) else list(() if label is None else label)
         if label and isinstance(label, list) and len(label) != len(values):

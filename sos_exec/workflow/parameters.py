@@ -6,6 +6,7 @@ import math
 import os
 from typing import Any
 
+from sos_exec.core.words import counted
 from sos_exec.workflow.document import Items, Table, Text, line_of
 from sos_exec.workflow.names import LONGEST_NAME
 from sos_exec.workflow.plan import Parameter
@@ -78,7 +79,7 @@ class _Reader:
             elif block and len(values) != count_rows(block):
                 self._problems.error(
                     line_of(key),
-                    f"parameter '{key}' has {len(values)} values but '{next(iter(block))}' has "
+                    f"parameter '{key}' has {counted(len(values), 'value')} but '{next(iter(block))}' has "
                     f"{count_rows(block)}; these lists are read across as rows, so make them one length, "
                     "or put them under 'parameters: cross:' for every combination",
                 )

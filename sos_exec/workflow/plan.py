@@ -13,6 +13,7 @@ from sos_exec.workflow.launch import Launch, Launcher, fill_launches
 from sos_exec.workflow.tokens import Template
 
 STATUS_FILE = "status.csv"
+_NAMED_IN_SCRIPTS = ("slurm", "lsf", "flux")  # as Maestro does, wherever the script then runs
 
 
 class Request(NamedTuple):
@@ -127,10 +128,9 @@ class Plan(NamedTuple):
         return f"#!{step.shell}\n{header}\n{step.preamble}{text}\n"
 
     def script_path(self, instance: Instance, body: Template) -> str:
-        step = instance.step
-        return self.log(instance) + (
-            ".sh" if body is step.cmd else ".post.sh" if body is step.post else ".restart.sh"
-        )
+        step, system = instance.step, self.batch.get("type")
+        kind = "" if body is step.cmd else ".post" if body is step.post else ".restart"
+        return f"{self.log(instance)}{kind}{f'.{system}' if system in _NAMED_IN_SCRIPTS else ''}.sh"
 
     def log(self, instance: Instance) -> str:
         """Its logs are this, then `.PID.out` and `.PID.err`."""

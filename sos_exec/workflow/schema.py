@@ -8,15 +8,15 @@ _OR_TOKEN = r"|.*\$\(.*"  # checked again once the token has its value
 
 ANY = Shape()
 TEXT = Scalar()
-COUNT = Scalar("a whole number from 1", r"0*[1-9][0-9]{0,8}(\.0*)?" + _OR_TOKEN, type="integer", minimum=1)
-AMOUNT = Scalar("a whole number from 0", r"[0-9]{1,9}(\.0*)?" + _OR_TOKEN, type="integer", minimum=0)
+COUNT = Scalar("a whole number from 1", r"0*[1-9][0-9]{0,8}(\.0*)?" + _OR_TOKEN, type=["integer"], minimum=1)
+AMOUNT = Scalar("a whole number from 0", r"[0-9]{1,9}(\.0*)?" + _OR_TOKEN, type=["integer"], minimum=0)
 SWITCH = Scalar(
     "true or false",
     "[Tt]rue|TRUE|[Yy]es|YES|[Oo]n|ON|[Ff]alse|FALSE|[Nn]o|NO|[Oo]ff|OFF" + _OR_TOKEN,
-    type="boolean",
+    type=["boolean"],
 )
 NUMBER = Scalar(
-    "a number", r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?" + _OR_TOKEN, type="number"
+    "a number", r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?" + _OR_TOKEN, type=["number"]
 )
 
 _LEVELS = ("held", "minimal", "low", "medium", "high", "expedited")
@@ -25,7 +25,7 @@ _PRIORITY = Scalar(
     "|".join(f"{level}|{level.upper()}|{level.title()}" for level in _LEVELS)
     + r"|0|0?\.[0-9]+|1(\.0*)?"
     + _OR_TOKEN,
-    type="number",
+    type=["number"],
     minimum=0,
     maximum=1,
 )
@@ -94,9 +94,10 @@ STEP_KEYS: dict[str, Shape] = {
     ),
 }
 _STEP_HINT = "a step takes " + ", ".join(STEP_KEYS) + "; cores, nodes and the like go under 'resources'"
+_STEP = Fields(STEP_KEYS, hint=_STEP_HINT)
 _STEPS = OneOf(
     ListOf(Fields(STEP_KEYS, ["name"], hint=_STEP_HINT), "a step"),
-    MapOf(Fields(STEP_KEYS, hint=_STEP_HINT), "step"),
+    MapOf(_STEP, "step"),
 )
 
 _RANGE = Fields(
@@ -126,7 +127,7 @@ _TABLE = Fields(
         "file": Described(TEXT, "A CSV or TSV file, relative to this one"),
         "encoding": Described(TEXT, "Its encoding, if not UTF-8"),
         "decimal": Described(
-            Scalar("',' or '.'", "[,.]", type="string", enum=[",", "."]),
+            Scalar("',' or '.'", "[,.]", type=[]),
             "With ',' the cell 0,5 becomes 0.5; with '.' it stays as it is",
         ),
     },
@@ -196,14 +197,14 @@ STUDY = Fields(
 
 def json_schema() -> Schema:
     schema = STUDY.schema()
-    properties = schema["properties"]
-    steps = _STEPS.schema()
-    for key in ("steps", "study"):
-        properties[key] = {"$ref": "#/$defs/steps", "description": properties[key]["description"]}
+    for key in ("steps", "study"):  # stated once, not four times
+        listed, mapped, _ = schema["properties"][key]["anyOf"]
+        mapped["additionalProperties"] = {"$ref": "#/$defs/step"}
+        listed["items"] = {"$ref": "#/$defs/step", "required": listed["items"]["required"]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "sos-exec workflow",
         **schema,
         "oneOf": [{"required": ["steps"]}, {"required": ["study"]}],
-        "$defs": {"steps": steps},
+        "$defs": {"step": _STEP.schema()},
     }

@@ -58,8 +58,10 @@ class Scalar(Shape):
         return self._blank or bool(text.strip())
 
     def schema(self) -> Schema:
-        pattern = f"^({self._pattern})$" if self._pattern else "" if self._blank else r"\S"
-        return {"anyOf": [{"type": "string", "pattern": pattern}, self._bare]}
+        schema = {**self._bare, "type": ["string", *self._bare.get("type", ())]}
+        if self._pattern or not self._blank:
+            schema["pattern"] = f"^({self._pattern})$" if self._pattern else r"\S"
+        return schema
 
     def _check_inside(self, node: Text, what: str, problems: Problems) -> Text | None:
         if self.accepts(node) and not node.is_null:
@@ -77,7 +79,7 @@ class ListOf(Shape):
         self._noun = noun
 
     def schema(self) -> Schema:
-        return {"type": "array", "items": self._item.schema()}
+        return {"type": ["array"], "items": self._item.schema()}
 
     def _check_inside(self, node: Items, what: str, problems: Problems) -> Items:
         what = self._noun or f"an entry of {what}"
@@ -98,7 +100,7 @@ class MapOf(Shape):
         self._noun = noun
 
     def schema(self) -> Schema:
-        return {"type": "object", "additionalProperties": self._value.schema()}
+        return {"type": ["object"], "additionalProperties": self._value.schema()}
 
     def _check_inside(self, node: Table, what: str, problems: Problems) -> Table:
         sound = Table()
@@ -132,12 +134,9 @@ class Fields(Shape):
     def schema(self) -> Schema:
         properties: dict[str, Schema] = {}
         for key, shape in self.fields.items():
-            inner = shape.schema()
-            properties[key] = inner if key in self._required else {"anyOf": [inner, {"type": "null"}]}
-            if isinstance(shape, Described):
-                properties[key]["description"] = shape.description
+            properties[key] = shape.schema() if key in self._required else _or_null(shape.schema())
         return {
-            "type": "object",
+            "type": ["object"],
             "properties": properties,
             "required": list(self._required),
             "additionalProperties": self._others,
@@ -189,10 +188,16 @@ class Described(Shape):
 
     def __init__(self, shape: Shape, description: str) -> None:
         self.shape = shape
-        self.description = description
+        self._description = description
 
     def check(self, node: Node, what: str, problems: Problems) -> Any:
         return self.shape.check(node, what, problems)
 
     def schema(self) -> Schema:
-        return self.shape.schema()
+        return {"description": self._description, **self.shape.schema()}
+
+
+def _or_null(schema: Schema) -> Schema:
+    if "anyOf" in schema:
+        return {**schema, "anyOf": [*schema["anyOf"], {"type": "null"}]}
+    return {**schema, "type": [*schema["type"], "null"]} if "type" in schema else schema

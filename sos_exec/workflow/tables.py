@@ -92,10 +92,13 @@ class _Table:
                 self._error(
                     line, "this row has more cells than the header; quote a value that holds the separator"
                 )
-            cells += [""] * (last + 1 - len(cells))
+            written = len(cells)
+            cells += [""] * (last + 1 - written)
             if len(names) > 1 and cells[first].startswith("#") and not any(cells[first + 1 :]):
                 continue
             for position, name in used.items():
+                if position >= written:
+                    self._error(line, f"'{name}' is missing from this row; an empty cell needs its separator")
                 cells[position] = self._read_cell(line, name, cells[position], decimal, cells)
             for position, name in names.items():
                 columns[name].append(cells[position])

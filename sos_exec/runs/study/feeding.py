@@ -82,7 +82,7 @@ class Feeder:
             # A job's walltime is its scheduler's to enforce.
             policy = request.policy if is_job else request.policy._replace(timeout=request.time_limit)
             walltime = None if is_job else request.walltime
-            send_ahead = not (walltime or request.launches)
+            send_ahead = not (walltime or request.launches or self._driver.options.fail_fast)
             alike = need, policy, walltime, send_ahead, is_job
             if alike not in self._by_need:
                 source = self._by_need[alike] = StepSource(

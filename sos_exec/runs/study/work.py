@@ -154,15 +154,14 @@ class StudyWork(Work):
         if not outcome.final:
             self._record(number, outcome)
             return
-        self._feeder.release(number)
         if restarts:
+            self._feeder.release(number)
             self._record(number, outcome._replace(final=False))
             self.attempts_before[number] = outcome.attempt
             self._feeder.add([number])
         elif step.post and outcome.cause != "killed" and not self._driver.stop_reason:
             self._posts.ended.append((number, outcome))
             self._driver.master.add(self._posts, 1)
-            self._feeder.add()
         elif step.post and outcome.succeeded:  # the run is stopping, and without `post` it is no success
             self._record(number, outcome._replace(cause="killed"))
         else:
@@ -170,6 +169,7 @@ class StudyWork(Work):
 
     def conclude(self, number: int, outcome: Outcome, post: Outcome | None = None) -> None:
         instance = self.plan.instances[number]
+        self._feeder.release(number)
         fault: dict[str, object] = {}
         if outcome.succeeded and post and not post.succeeded:
             outcome = outcome._replace(
