@@ -9,7 +9,6 @@ from typing import Any
 
 from sos_exec.cli.options import given_options, refuse_meaningless
 from sos_exec.core.errors import InputError
-from sos_exec.engine.remote.relocate import moved_hosts, relocate
 from sos_exec.runs.control import has_jobs, read_history
 from sos_exec.runs.driver import drive
 from sos_exec.runs.kinds import Source, load_work, source_of
@@ -22,8 +21,10 @@ from sos_exec.views.progress import open_display
 
 def choose_or_move(options: Options) -> HostChoice:
     """The hosts to use. If the first is another machine, the command runs there instead and this exits."""
-    if hosts := moved_hosts():
-        return choose_hosts(["1"], os.environ)._replace(hosts=hosts)
+    if "SOS_EXEC_MOVED_HOSTS" in os.environ:
+        from sos_exec.engine.remote.relocate import moved_hosts
+
+        return choose_hosts(["1"], os.environ)._replace(hosts=moved_hosts() or [])
     choice = choose_hosts(options.hosts, os.environ)
     first, allocation = choice.hosts[0], choice.allocation
     if (
@@ -31,6 +32,8 @@ def choose_or_move(options: Options) -> HostChoice:
         and not (allocation and allocation.find(first.name))
         and not starts_here(first, allocation, "ssh")
     ):
+        from sos_exec.engine.remote.relocate import relocate
+
         sys.exit(relocate(choice.hosts, sys.argv[1:], pool_settings(options, choice, os.getcwd())))
     return choice
 

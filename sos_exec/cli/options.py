@@ -72,7 +72,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "timeout": ("--timeout", _text("TIME", "Limit for one attempt: 90 (seconds), 15m, 1:30:00.", type=TIME)),
     "fail_fast": ("--fail-fast", _flag("Stop everything at the first failure.")),
     "keep_order": ("-k --keep-order", _flag("Print output in the order of the list.")),
-    "shell": ("--shell", _text("PATH", "The shell for a list's commands, instead of bash.")),
+    "shell": ("--shell", _text("PATH", "The shell for commands and steps, instead of bash.")),
     "throttle": ("--throttle", _count("At most this many tasks under way; 0 sets no limit.", 0)),
     "nodes": ("--nodes", _count("Hosts for a batch job.")),
     "cores_per_node": ("--cores-per-node", _count("Cores on each host of a batch job.")),
@@ -124,7 +124,7 @@ QUEUEING = ("queue", *_JOB_SIZE)
 _MEANINGLESS = {
     "list": ("a command list", (*_SWEEP, "rlimit")),
     "command": ("a single command", (*_SWEEP, "rlimit", "keep_order", "throttle", "trunk_size")),
-    "workflow": ("a workflow", ("keep_order", "shell", "workdir")),
+    "workflow": ("a workflow", ("keep_order", "workdir")),
     "program": (
         "a Python program",
         (

@@ -69,8 +69,8 @@ class Driver(Recording):
         status = work.exit_status()
         return int(bool(self.journal.tally.counts().keys() - {"completed"})) if status is None else status
 
-    def succeeded(self) -> None:
-        self._work.succeeded()
+    def after_success(self) -> None:
+        self._work.after_success()
 
     def use_jobs(self) -> None:
         """From now on `master` sends what it can to execution systems, and the rest to the pool."""

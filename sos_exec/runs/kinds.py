@@ -72,15 +72,15 @@ def load_work(run: Run, history: History | None, source: Source) -> Work:
         from sos_exec.runs.lists.single import SingleCommand
 
         return SingleCommand(run, history)
-    from sos_exec.runs.study.work import load_study
+    from sos_exec.runs.study.work import StudyWork
 
-    return load_study(run, history, str(source))
+    return StudyWork(run, str(source))
 
 
 def preview(run: Run, source: str | int) -> None:
     """What `run --dry` prints."""
     if run.kind == "workflow":
-        from sos_exec.runs.study.work import dry_study
+        from sos_exec.runs.study.dry import dry_study
 
         dry_study(run)
     elif run.kind == "program":
@@ -101,7 +101,7 @@ def keep_copy(run: Run, source: str | int) -> str:
 def plan_work(run: Run, source: Source) -> Sequence[Step]:
     """Checks the work. It writes only into a run that has been saved."""
     if run.kind == "workflow":
-        from sos_exec.runs.study.work import store_study
+        from sos_exec.runs.study.preparing import store_study
 
         return store_study(run)
     if run.kind == "list" and source is not None:

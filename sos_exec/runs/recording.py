@@ -80,7 +80,7 @@ class Recording(Observer):
         """Do the work, leave no task running, and return the exit status of work that was not stopped."""
         raise NotImplementedError
 
-    def succeeded(self) -> None:
+    def after_success(self) -> None:
         """All is done and printed."""
 
     def record(self) -> Ending:
@@ -193,7 +193,7 @@ class Recording(Observer):
             self.journal.loop = None
             self.journal.flush()
             if not status:
-                self.succeeded()
+                self.after_success()
             counts = self.journal.tally.counts()
             note = error and str(error)[:1000]
             self.journal.event("end", state=state, status=status, reason=reason, error=note, counts=counts)

@@ -44,7 +44,7 @@ class Work:
     def close(self) -> None:
         """After any end, once the pool's tasks are gone. The journal is still open."""
 
-    def succeeded(self) -> None:
+    def after_success(self) -> None:
         """Every task has completed, and all output has been printed."""
 
     def exit_status(self) -> int | None:

@@ -106,7 +106,7 @@ def test_fail_fast_stops_what_runs_and_starts_nothing(sos, tmp_path):
     states = [task.state for task in history().tasks()]
     assert states[1] == "failed" and "completed" not in states
     assert history().state == "failed"
-    assert len(list(tmp_path.glob("started.*"))) <= 2
+    assert [path.name for path in tmp_path.glob("started.*")] == ["started.1"]
 
 
 def test_shell_and_throttle(sos, tmp_path):

@@ -61,7 +61,10 @@ class ListWork(Work, CommandSource):
         elif os.isatty(self._stream):
             driver.notice("reading commands from the terminal; Ctrl-D ends them")
         needs = self.needs()
-        CommandSource.__init__(self, needs, self._options.policy, shell=self._options.shell or "bash")
+        options = self._options
+        CommandSource.__init__(
+            self, needs, options.policy, shell=options.shell or "bash", send_ahead=not options.fail_fast
+        )
         self._feeding = True
         self._feed()
 
@@ -94,7 +97,7 @@ class ListWork(Work, CommandSource):
             self._plan()
             self._kept.spill()
 
-    def succeeded(self) -> None:
+    def after_success(self) -> None:
         run = self._driver.run
         if self._prints and not run.stored and not self._options.output:
             self._journal.event("dropped")
@@ -110,9 +113,9 @@ class ListWork(Work, CommandSource):
         )
         return 1
 
-    def command(self, index: int, attempt: int, placement: Placement) -> Command:
+    def command(self, index: int, attempt: int, placement: Placement) -> Command | None:
         number = self._number(index)
-        return Command(str(number), self._text(number))
+        return None if self._driver.stop_reason else Command(str(number), self._text(number))
 
     def on_start(self, index: int, attempt: int, placement: Placement) -> None:
         number = self._number(index)
@@ -146,7 +149,8 @@ class ListWork(Work, CommandSource):
         return Wish(program_of(self._text(self._number(index))), self.series.resources)
 
     def job_task(self, index: int) -> JobTask:
-        command = self.command(index, 1, ())
+        number = self._number(index)
+        command = Command(str(number), self._text(number))
         return JobTask(command.name, "", "", command)  # an edited line has another number
 
     def on_submit(self, index: int, job_id: str | None) -> None:
