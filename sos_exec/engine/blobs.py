@@ -1,4 +1,4 @@
-"""Large bytes in anonymous shared memory, which passes between processes as a descriptor and leaves no file."""
+"""Large bytes in anonymous shared memory, passed between processes as a descriptor. It leaves no file."""
 
 from __future__ import annotations
 

@@ -4,10 +4,10 @@ Every task sent to a worker has a ticket, counted from 1. The board holds:
 - the cursor, the ticket last begun. It tells the agent whom to charge for a crash or a timeout.
 - a limit for each batch, from which on tickets are void. Lowering it takes work back.
 - the tray of results not yet sent, which the agent collects if the worker is held up or dies.
-- the nursery, a stack of the calls that tasks have submitted. The worker pops the newest; the agent takes the oldest.
+- the nursery, a stack of the calls that tasks submit. The worker pops the newest; the agent takes the oldest.
 
-For each task the worker stores the cursor and then loads the limit, with no lock. The agent does the reverse under
-the lock, and a worker that finds itself past the limit takes the lock and looks again (Cilk's THE protocol).
+For each task the worker stores the cursor and then loads the limit, with no lock. The agent does the reverse
+under the lock, and a worker past the limit takes the lock and looks again (Cilk's THE protocol).
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ class WorkerBoard:
             return ticket >= self.cells[cell]
 
     def push(self, record: bytes) -> tuple[int, bool]:
-        """Returns the record's place, and whether the agent has yet to hear that there is something to take."""
+        """Returns the record's place, and whether the agent has yet to hear that there is any to take."""
         cells = self.cells
         with self._lock:
             place = cells[NURSERY_TOP]
@@ -74,6 +74,15 @@ class WorkerBoard:
             cells[NURSERY_TOP] = place + written
             news, cells[OFFERED] = not cells[OFFERED], 1
         return place, news
+
+    def void(self, place: int) -> bool:
+        """Mark a record so that the agent passes over it, unless it has been taken."""
+        with self._lock:
+            ours = place >= self.cells[NURSERY_HEAD]
+            if ours:
+                (size,) = _CELL.unpack(os.pread(self._fd, _CELL.size, _NURSERY_START + place))
+                os.pwrite(self._fd, _CELL.pack(-size), _NURSERY_START + place)
+        return ours
 
     def pop(self, place: int) -> bool:
         """Claim the newest record, unless the agent has taken it, and so all the others too."""
@@ -109,7 +118,7 @@ class AgentBoard:
             self[cell] = NO_LIMIT
 
     def lower_limits(self, limits: dict[int, int], wanted: int) -> int:
-        """Void the tickets from `wanted` on, or from as near as the worker's progress allows. Returns where."""
+        """Void the tickets from `wanted` on, or as near as the worker's progress allows. Returns where."""
         with self._lock:
             for cell, limit in limits.items():
                 self[cell] = min(limit, wanted)
@@ -132,8 +141,11 @@ class AgentBoard:
             with open(self.fd, "rb", closefd=False) as nursery:
                 nursery.seek(_NURSERY_START + head)
                 while head < goal:
-                    records.append(nursery.read(_CELL.unpack(nursery.read(_CELL.size))[0]))
-                    head += _CELL.size + len(records[-1])
+                    (size,) = _CELL.unpack(nursery.read(_CELL.size))
+                    record = nursery.read(abs(size))
+                    head += _CELL.size + len(record)
+                    if size > 0:
+                        records.append(record)
             self[NURSERY_HEAD], self[OFFERED] = head, head < top
         return records, head < top
 

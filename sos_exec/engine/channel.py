@@ -1,6 +1,6 @@
 """Messages between the processes of one host, over a socket pair.
 
-A frame is an 8-byte length and a marshalled tuple. An empty frame carries one descriptor for the next message.
+A frame is an 8-byte length and a marshalled tuple. An empty frame carries a descriptor for the next one.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ _PIECE = 1 << 16
 _TAIL = 2048
 _GRACE = 5.0
 _LINGER = 1.0  # for output from what a command left in the background, such as `> >(tee log)`
-# A scheduler signals the master and its tasks together. The master must hear first, or it would charge a retry.
+# A scheduler signals the master and its tasks together. The master must hear first, or a retry is spent.
 _SIGNAL_HOLD = 1.0
 _SCHEDULER_SIGNALS = (
     *(signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP),
@@ -71,7 +71,7 @@ class CommandRunner:
                     self._run_batch(*message[1:])
 
     def _on_term(self, *_: object) -> None:
-        """Stay until the command has gone: its way of cleaning up may print, and must not find a closed pipe."""
+        """Stay until the command has gone: it may print as it cleans up, and needs its pipes for that."""
         if not self._pid:
             os._exit(0)
         self._leaving = True
@@ -188,7 +188,7 @@ class CommandRunner:
         return stopped
 
     def _deal_with_leftovers(self, *, end_them: bool) -> None:
-        """What a success leaves may serve later steps, and lives until the run ends. A failure's must go now."""
+        """What a success leaves may serve later steps, and lives until the run ends. A failure's goes."""
         from sos_exec.engine.processes import Termination, descendants
 
         if not end_them:

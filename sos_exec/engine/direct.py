@@ -1,4 +1,4 @@
-"""Starting a line's program without bash, where bash would do nothing else. That takes a third of the time."""
+"""Starting a line's program without bash, where bash would do nothing else. It is three times as quick."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The master: carries the scheduler's instructions to the agents, and their news back to it and the sources."""
+"""The master: carries the scheduler's instructions to the agents, and their news to the sources."""
 
 from __future__ import annotations
 
@@ -54,12 +54,14 @@ class Master:
             "returned": self._on_returned,
             "died": self._on_died,
         }
+        self.after_deaths: Callable[[], None] = lambda: None
         self._owns_loop = loop is None
         self._settings = settings
         self._errands: Master | None = None
         self._checked: set[Resources] = set()
         self._moved: dict[int, Lane] = {}
         self._after_recall: dict[int, list[Callable[[], None]]] = {}
+        self._after_change: list[Callable[[], None]] = []
         self._dispatch_due = self._closed = False
 
     def __enter__(self) -> Master:
@@ -126,7 +128,7 @@ class Master:
         return [batch for batch in self.scheduler.batches.values() if batch.series is series]
 
     def recall(self, lane: Lane, then: Callable[[], None] | None = None) -> None:
-        """Take back all that the lane has not started. `then` is called before any of it is sent out again."""
+        """Take back all that the lane has not started. `then` is called before any is sent out again."""
         if then:
             self._after_recall.setdefault(lane.id, []).append(then)
         self.hosts.send(lane.host, ("recall", lane.id, False))
@@ -150,6 +152,9 @@ class Master:
             self.handlers[message[0]](blobs, *message[1:])
             self.wake()
 
+    def after_next_change(self, callback: Callable[[], None]) -> None:
+        self._after_change.append(callback)
+
     def hosts_complete(self) -> None:
         for need in list(self.scheduler.shapes):
             try:
@@ -164,6 +169,7 @@ class Master:
             for batch in (*lane.batches, *lane.parked.values()):
                 self.stop(batch, None, "lost")
         self._report(endings, Failure("lost", name))
+        self.after_deaths()
 
     def wake(self) -> None:
         """Dispatch once the events at hand are dealt with."""
@@ -197,6 +203,8 @@ class Master:
                 self.hosts.send(lane.host, ("steal" if isinstance(instruction, Steal) else "retire", lane.id))
         while self._moved:
             self._announce(self._moved.pop(next(iter(self._moved))))
+        while self._after_change:
+            self.loop.defer(self._after_change.pop())
 
     def _send_batch(self, batch: Batch, payload: Any, needs: Sequence[Any]) -> None:
         lane, series = batch.lane, batch.series
@@ -258,6 +266,7 @@ class Master:
             self._announce(lane)
             endings = self.scheduler.worker_died(lane, self.scheduler.batches.get(culprit or 0), cause)
             self._report(endings, Failure(cause, lane.host, status))
+            self.after_deaths()
 
     def _report(self, endings: list[Ending], failure: Failure) -> None:
         for batch, index, final in endings:

@@ -136,7 +136,7 @@ class PoolHosts:
         if not self._known.could_fit(need):
             capacities = [space.capacity for space in self._known.spaces.values()]
             return (
-                f"a task asks for {describe_need(need)}, which can never fit on {describe_hosts(capacities)}.\n"
+                f"a task asks for {describe_need(need)}, which never fits on {describe_hosts(capacities)}.\n"
                 "Ask for less, or give the run more with -j."
             )
         if (given := self._known.effective(need)) != need:
@@ -182,7 +182,10 @@ class PoolHosts:
             self._up(self._own_number, self._agent.receive, gather_facts(self._settings.environment))
 
     def _up(self, number: int, send: Send, facts: Facts) -> None:
-        name, capacity = self._names[number], capacity_of(self._hosts[number], facts)
+        name, capacity = (
+            self._names[number],
+            capacity_of(self._hosts[number], facts, self._settings.allocation),
+        )
         self.links[name] = send
         self._lost.pop(name, None)
         for message, blobs in self._standing:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sos_exec.engine.channel import Message, Send
 
 _QUEUE_CHECK = 0.025
-_TIMEOUT_CHECK = 0.1
+_TIMEOUT_CHECK = 0.05
 
 
 class Sent:
@@ -266,7 +266,9 @@ class WorkerHandle:
             elif sent.next <= cursor < sent.limit and now - self._cursor_seen[1] >= timeout:
                 self.stop(sent.id, cursor - sent.base, "timeout")
         if queued > 1 or timeout:
-            self._watch(_QUEUE_CHECK if queued > 1 else min(_TIMEOUT_CHECK, (timeout or 0) / 10 + 0.005))
+            pause = _QUEUE_CHECK if queued > 1 or self._cursor_seen[0] < sent.next else _TIMEOUT_CHECK
+            left = self._cursor_seen[1] + timeout - now if timeout else 0
+            self._watch(min(pause, left) if left > 0 else pause)
 
 
 class _Descriptor(Blob):

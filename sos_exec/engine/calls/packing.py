@@ -1,0 +1,146 @@
+"""Values in transit.
+
+An immutable plain value travels as itself, and many of them marshal in one C call. Anything else is pickled
+on its own, so that calls never share an object, and travels as a list, which no plain value is:
+[pickle], or [pickle or the id of a blob, the blob's layout, the definitions it needs].
+"""
+
+from __future__ import annotations
+
+import itertools
+import marshal
+import sys
+from _pickle import loads  # `pickle` would import `re`, in every worker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from types import FunctionType
+    from typing import Any
+
+    from sos_exec.engine.blobs import Blob
+
+    Definition = tuple[str, bytes, bool]  # its name, its pickle, and whether one loading serves every call
+
+NUMBERS = frozenset({int, float, bool, complex, type(None)})
+ATOMS = NUMBERS | {str, bytes}
+LARGE = 1 << 20  # from here on a value goes by shared memory
+_LONG_TEXT = 1 << 14
+_LONG_TUPLE = 64
+PROGRAM_NAME = "SCOOP_WORKER"  # a program's __name__ in workers; some programs test for it
+
+# What this process has been sent.
+stored: dict[int, Blob] = {}
+classes: dict[str, type] = {}  # that travelled by value, by token
+class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keeps them alive
+initialized: dict[str, dict[str, Any]] = {}  # by module: the globals that the initializer has set
+_loaded: dict[str, bytes] = {}
+_immutable_values: dict[int, Any] = {}
+
+
+def is_plain(value: Any) -> bool:
+    for part in value if type(value) is tuple and len(value) <= _LONG_TUPLE else (value,):
+        kind = type(part)
+        if kind not in NUMBERS and (kind not in ATOMS or len(part) > _LONG_TEXT):
+            return False
+    return True
+
+
+def are_numbers(values: list[Any]) -> bool:
+    """Or all tuples of numbers. The loops stay in C."""
+    kinds = set(map(type, values))
+    if kinds == {tuple} and max(map(len, values)) <= _LONG_TUPLE:
+        kinds = set(map(type, itertools.chain.from_iterable(values)))
+    return kinds <= NUMBERS
+
+
+def rough_size(values: Sequence[Any]) -> int:
+    """From a sample: it only serves to keep messages to a moderate size."""
+    sample = values[:: len(values) // 32 + 1]
+    return (
+        len(marshal.dumps([value for value in sample if type(value) is not list]))
+        * len(values)
+        // len(sample)
+    )
+
+
+def unpack(packed: Any, blobs: Sequence[Blob] = ()) -> Any:
+    """A private copy. A result's blob comes with its message; an argument's has been stored."""
+    if type(packed) is not list:
+        return packed
+    if len(packed) == 1:
+        return loads(packed[0])
+    data, layout, definitions = packed
+    define(definitions)
+    if not layout:
+        return loads(data)
+    return _from_blob((blobs[0] if data is None else stored[data]).private_view(), layout)
+
+
+def define(definitions: Sequence[Definition]) -> bool:
+    """Whether any had to be loaded."""
+    changed = False
+    for name, data, frozen in definitions:
+        if not frozen or _loaded.get(name) != data:
+            loads(data)
+            _loaded[name], changed = data, True
+    return changed
+
+
+def forget(value: int) -> None:
+    del stored[value]
+    _immutable_values.pop(value, None)
+
+
+def _from_blob(view: memoryview, layout: Sequence[tuple[int, int]]) -> Any:
+    data, *buffers = (view[start:stop] for start, stop in layout)
+    return loads(data, buffers=buffers)
+
+
+# Pickles name the functions below.
+
+
+def shared_value(value: int, layout: Sequence[tuple[int, int]], definitions: Sequence[Definition]) -> Any:
+    """Arrays are read-only views of the host's one copy. What surrounds them is built anew for each call."""
+    if value in _immutable_values:
+        return _immutable_values[value]
+    define(definitions)
+    loaded = _from_blob(stored[value].view(), layout)
+    if type(loaded) in ATOMS:
+        _immutable_values[value] = loaded
+    return loaded
+
+
+def known_class(token: str) -> type:
+    return classes[token]
+
+
+def adopt_classes(by_token: dict[str, type]) -> None:
+    for token, cls in by_token.items():
+        _loaded.pop(token, None)  # it has just been overwritten, perhaps as part of another class
+        classes[token] = cls
+        class_tokens[id(cls)] = token
+
+
+def restore_function(function: FunctionType, state: tuple[Callable[[Any, Any], None], Any]) -> None:
+    set_state, details = state
+    set_state(function, details)
+    function.__globals__.update(initialized.get(function.__module__, ()))
+
+
+def reload_module(name: str, generation: int) -> None:
+    if name in sys.modules:
+        import importlib
+
+        importlib.invalidate_caches()
+        importlib.reload(sys.modules[name])
+
+
+def global_generator(module: str) -> Any:
+    import importlib
+
+    return importlib.import_module(module).random.__self__
+
+
+def throw(error: Exception) -> None:
+    raise error

@@ -1,0 +1,68 @@
+"""What a worker does once, before its first call."""
+
+from __future__ import annotations
+
+import sys
+
+from sos_exec.engine.calls import context, packing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextvars import Context
+    from typing import Any
+
+
+def prepare(setup: dict[str, Any], host: str) -> Context | None:
+    """Returns the context variables that tasks are to start from."""
+    ours, theirs = sys.version_info[:2], setup["python"]
+    if ours != theirs:
+        raise RuntimeError(
+            "{} runs Python {}.{}, but the caller runs {}.{}, and functions cannot travel between them. "
+            "Name the same version there, with python= or --python.".format(host, *ours, *theirs)
+        )
+    follow_path(*setup["path"])
+    sys.argv[:] = setup["argv"]
+    context.size = setup["size"]
+    if program := setup["program"]:
+        from sos_exec.engine.calls.program import import_program
+
+        context.program = program
+        import_program(*program)
+    if initializer := setup["initializer"]:
+        _initialize(*packing.unpack(initializer))
+    if not (program or initializer):
+        return None
+    import contextvars
+
+    return contextvars.copy_context()
+
+
+def follow_path(paths: list[str], prefixes: tuple[str, ...]) -> None:
+    """Another interpreter has its own standard library and packages, which the caller's must not hide."""
+    foreign = () if prefixes[0] == sys.prefix else tuple(f"{prefix}/lib" for prefix in prefixes)
+    sys.path[:] = dict.fromkeys([*(path for path in paths if not path.startswith(foreign)), *sys.path])
+
+
+def _initialize(function: Any, args: tuple[Any, ...]) -> None:
+    """A function sent by value has globals of its own. Those that this one sets must reach the later ones."""
+    namespace = getattr(getattr(function, "func", function), "__globals__", {})
+    module = sys.modules.get(namespace.get("__name__", ""))
+    if not namespace or (module and vars(module) is namespace):
+        function(*args)
+        return
+    before = {name: (value, _fingerprint(value)) for name, value in namespace.items()}
+    function(*args)
+    packing.initialized[namespace["__name__"]] = {
+        name: value
+        for name, value in namespace.items()
+        if name not in before or before[name][0] is not value or before[name][1] != _fingerprint(value)
+    }
+
+
+def _fingerprint(value: Any) -> bytes | None:
+    import pickle
+
+    try:
+        return None if callable(value) or value is __builtins__ else pickle.dumps(value)
+    except Exception:
+        return None

@@ -1,0 +1,233 @@
+"""A worker that runs Python calls."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+import time
+
+from sos_exec.engine.blobs import Blob
+from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
+from sos_exec.engine.calls import context, packing
+from sos_exec.engine.calls.nested import Family, Hub
+from sos_exec.engine.calls.packing import ATOMS, is_plain, unpack
+from sos_exec.engine.calls.preparation import follow_path, prepare
+from sos_exec.engine.calls.task_name import TaskName
+from sos_exec.engine.calls.tray import Tray
+from sos_exec.engine.channel import Channel
+from sos_exec.engine.worker import TaskVariables, enter_host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from sos_exec.engine.worker import Grant
+
+_CACHED_FUNCTIONS = 256
+
+
+def serve(channel: Channel, board: WorkerBoard) -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    context.runner = CallRunner(channel, board)
+    context.runner.hub.run()
+
+
+class CallRunner:
+    def __init__(self, channel: Channel, board: WorkerBoard) -> None:
+        self.hub = Hub(channel, board, self._receive)
+        self.host = ""
+        self._channel, self._board = channel, board
+        self._functions: dict[bytes | int, Callable[..., Any]] = {}
+        self._constants: dict[str, Callable[[], Any]] = {}
+        self._constant_values: dict[str, Any] = {}
+        self._verdicts: list[bool] = []
+        self._grant: Grant | None = None
+        self._setup: Any = None
+        self._broken: BaseException | None = None  # from the setup: every call fails with it
+
+    def call(self, call: tuple[Any, Any]) -> Any:
+        function, arguments = call
+        if type(arguments) is tuple:
+            return self._load(function)(*arguments)
+        loaded = self._load(function)
+        args, kwargs = unpack(arguments)
+        return loaded(*args, **kwargs)
+
+    def describe(self, error: BaseException, *, to_caller: bool) -> Any:
+        from sos_exec.engine.calls.errors import describe
+
+        if os.getpid() != self._pid:  # the task has forked, and this is the copy, on its way out
+            code = error.code if isinstance(error, SystemExit) else 1
+            os._exit(code if isinstance(code, int) else int(code is not None))
+        return describe(error, self.host, to_caller=to_caller)
+
+    def set_constant(self, name: str, value: Any) -> bool:
+        from sos_exec.engine.calls.pickler import pack_in_worker
+
+        packed, blobs = pack_in_worker(value, to_caller=False, inline=False)
+        self._channel.send(("constant", name, packed), blobs)
+        while not self._verdicts:
+            self._receive()
+        return self._verdicts.pop()
+
+    def get_constant(self, name: str, timeout: float) -> Any:
+        if name not in self._constant_values:
+            deadline = time.monotonic() + timeout
+            while name not in self._constants:
+                left = deadline - time.monotonic()
+                self.hub.listen(max(left, 0))
+                if left <= 0 and name not in self._constants:
+                    return None
+            self._constant_values[name] = self._constants[name]()
+        return self._constant_values[name]
+
+    def _receive(self) -> None:
+        for message, descriptors in self._channel.read():
+            getattr(self, "_on_" + message[0])([Blob(fd) for fd in descriptors], *message[1:])
+
+    def _on_host(self, blobs: Sequence[Blob], name: str, directory: str, environment: Any) -> None:
+        self.host, self._pid = name, os.getpid()
+        enter_host(name, directory, environment)
+        self._variables = TaskVariables()
+        self._task_name = TaskName(self.hub, self._board.cells)
+
+    def _on_setup(self, blobs: Sequence[Blob], setup: Any, *values: int) -> None:
+        self._setup = setup
+        packing.stored.update(zip(values, blobs, strict=True))
+
+    def _on_path(self, blobs: Sequence[Blob], path: Any) -> None:
+        if self._setup:
+            self._setup["path"] = path
+        else:
+            follow_path(*path)
+
+    def _on_run(self, blobs: Sequence[Blob], *batch: Any) -> None:
+        self.hub.batches.append(lambda: self._run_batch(*batch))
+
+    def _on_store(self, blobs: Sequence[Blob], value: int) -> None:
+        packing.stored[value] = blobs[0]
+
+    def _on_forget(self, blobs: Sequence[Blob], value: int) -> None:
+        packing.forget(value)
+        self._functions.clear()  # one may hold its memory
+
+    def _on_settle(
+        self, blobs: Sequence[Blob], children: list[int], failure: Any, results: list[Any]
+    ) -> None:
+        for child, packed in zip(children, results, strict=True):
+            self.hub.child(child).settle(failure, packed, blobs)
+
+    def _on_constant(self, blobs: Sequence[Blob], name: str, packed: Any) -> None:
+        self._constants[name] = lambda: unpack(packed, blobs)
+
+    def _on_verdict(self, blobs: Sequence[Blob], accepted: bool) -> None:
+        self._verdicts.append(accepted)
+
+    def _load(self, function: tuple[list[Any], bool]) -> Callable[..., Any]:
+        packed, reusable = function
+        if not reusable:
+            fresh: Callable[..., Any] = unpack(packed)
+            return fresh
+        if len(packed) > 1 and packed[2] and packing.define(packed[2]):
+            self._functions.clear()
+        loaded = self._functions.get(packed[0])
+        if loaded is None:
+            if len(self._functions) >= _CACHED_FUNCTIONS:
+                self._functions.clear()
+            loaded = self._functions[packed[0]] = unpack(packed)
+        return loaded
+
+    def _get_ready(self, grant: Grant) -> None:
+        """Thread counts and GPUs come first: libraries read them as the setup imports them."""
+        self._grant = grant
+        os.environ.pop("SOS_EXEC_HOSTFILE", None)
+        os.environ.update(self._variables.of(grant))
+        if setup := self._setup:
+            self._setup = None
+            try:
+                self.hub.context = prepare(setup, self.host)
+            except BaseException as error:
+                self._broken = error
+
+    def _caller(self, mapped: tuple[Any, bool, bool] | None) -> Callable[[Any], Any]:
+        """What to apply to each item. For a map of plain values it is the user's function itself."""
+        if self._broken is not None:
+            return _raiser(self._broken)
+        if mapped is None:
+            return self.call
+        function, spread, plain = mapped
+        if not function[1]:
+            return lambda item: unpack(function[0])(*(unpack(item) if spread else (unpack(item),)))
+        try:
+            loaded = self._load(function)
+        except BaseException as error:
+            return _raiser(error)
+        if spread:
+            return lambda item: loaded(*(item if plain else unpack(item)))
+        return loaded if plain else lambda item: loaded(unpack(item))
+
+    def _run_batch(self, batch: int, base: int, cell: int, solitary: bool, work: tuple[Grant, Any]) -> None:
+        grant, (label, start, tiny, to_caller, mapped, items) = work
+        board = self._board
+        if grant != self._grant:
+            self._get_ready(grant)
+        if type(items) is tuple:
+            items = range(*items)
+        cells = board.cells
+        cells[TRAY_FIRST], cells[RESUMED], cells[IN_CHILD] = base, 0, 0
+        cells[CURSOR] = base  # already, as loading the function may crash or outlast the timeout
+        if base >= cells[cell] and board.is_void(cell, base):
+            return
+        call = self._task_name.follow(label, start - base, self._caller(mapped), tiny)
+        tray = Tray(self._channel, board, batch, base)
+        family = Family(tray, solitary, (label, start - base))
+        self.hub.begin(family)
+        nested, write, dumps = family.used, board.tray.write, marshal.dumps
+        ticket = base
+        for ticket, item in enumerate(items, base):
+            cells[CURSOR] = ticket
+            if ticket >= cells[cell] and board.is_void(cell, ticket):
+                tray.flush(ticket)
+                return
+            try:
+                result = call(item)
+                if type(result) in ATOMS and not nested:
+                    try:
+                        write(dumps(result, 2))
+                        continue
+                    except ValueError:  # the tray is full
+                        pass
+                packed, blobs = _pack_result(result, to_caller)
+            except BaseException as error:
+                account = self.describe(error, to_caller=to_caller)
+                if nested:
+                    self.hub.finish(family, failed=True)
+                tray.fail(ticket, account)
+            else:
+                if nested:
+                    self.hub.finish(family, failed=False)
+                tray.add(ticket, packed, blobs)
+                del result, packed, blobs
+            if tray.parked:
+                break
+            self.hub.begin(family)
+        tray.flush(ticket + 1)
+
+
+def _pack_result(result: Any, to_caller: bool) -> tuple[Any, Sequence[Blob]]:
+    if is_plain(result):
+        return result, ()
+    from sos_exec.engine.calls.pickler import pack_in_worker
+
+    return pack_in_worker(result, to_caller=to_caller, inline=False)
+
+
+def _raiser(error: BaseException) -> Callable[[Any], Any]:
+    frames = error.__traceback__
+
+    def fail(item: Any) -> None:
+        raise error.with_traceback(frames)
+
+    return fail

@@ -1,0 +1,61 @@
+"""SOS_EXEC_TASK for calls, which may follow each other faster than a variable can be set."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from sos_exec.engine.board import CURSOR
+from sos_exec.engine.libc import libc
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from sos_exec.engine.calls.nested import Hub
+
+_VARIABLE = "SOS_EXEC_TASK"
+_PREFIX = b"SOS_EXEC_TASK="
+
+
+class TaskName:
+    """`os.environ` works it out when asked. Child processes read a buffer, since `setenv` leaks."""
+
+    def __init__(self, hub: Hub, cells: memoryview) -> None:
+        self._hub, self._cells = hub, cells
+        os.environ[_VARIABLE] = ""
+        self._buffer = ctypes.create_string_buffer(_PREFIX, 128)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._buffer))  # libc may read it until the very end
+        libc.putenv(self._buffer)
+        hub.on_switch = self._rename
+        base, current = type(os.environ), self.current
+
+        def look_up(environ: Any, key: str) -> str:
+            value: str = base.__getitem__(environ, key)
+            return current() if key == _VARIABLE and not value else value
+
+        os.environ.__class__ = type(base.__name__, (base,), {"__getitem__": look_up})
+
+    def current(self) -> str:
+        family = self._hub.family
+        if family is None:
+            return "setup"
+        label, offset = family.name
+        return f"{label}-{(family.ticket if family.used else self._cells[CURSOR]) + offset}"
+
+    def _rename(self) -> None:
+        self._buffer.value = _PREFIX + self.current().encode()
+
+    def follow(self, label: str, offset: int, call: Callable[[Any], Any], tiny: bool) -> Callable[[Any], Any]:
+        """Calls measured as tiny are spared the buffer: they are too quick to be starting processes."""
+        buffer, cells, pattern = self._buffer, self._cells, _PREFIX + label.encode() + b"-%d"
+        if tiny:
+            buffer.value = _PREFIX + label.encode()
+            return call
+
+        def named_call(item: Any) -> Any:
+            buffer.value = pattern % (cells[CURSOR] + offset)
+            return call(item)
+
+        return named_call
