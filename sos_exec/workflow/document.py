@@ -6,6 +6,7 @@ constructor would turn `3.10`, `010`, `no` and `1:30` into something else.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Union
 
@@ -106,6 +107,11 @@ def read_text(path: str, encoding: str = "UTF-8") -> str:
     return text
 
 
+def as_native(text: str) -> str:
+    """Text whose UTF-8 bytes survive the way to a script, whatever the locale."""
+    return text if text.isascii() else os.fsdecode(text.encode())
+
+
 def parse_document(text: str, problems: Problems) -> Node:
     """Bad syntax raises InputError; a repeated key is added to `problems`. An empty file is a null."""
     loader = _Loader(text)
@@ -163,7 +169,7 @@ def _build(loader: Any, problems: Problems) -> Node:
     while (event := loader.get_event()) is not None:
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
-            node = Text(event.value)
+            node = Text(as_native(event.value))
             node.line = line
             if event.style or event.tag:
                 node.style = event.style or '"'
@@ -244,8 +250,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     indentation = written[: len(written) - len(written.lstrip())]
     if "\t" in indentation:
         message += "; indent with spaces, not tabs"
-    elif "\xa0" in written:
-        message += "; this line holds a no-break space, so retype its spaces"
+    elif written.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif "\xa0" in written + lines[max(min(line, len(lines)) - 2, 0)]:
+        message += "; a no-break space stands on this line or the one above, so retype its spaces"
     elif "mapping values" in message:
         message += "; check the indentation, and quote a value that holds ': ' or put it under '|'"
     elif "expected key" in message or "'-' indicator" in message:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sos_exec.workflow.binding import Binder, Context, parameter_columns
@@ -38,6 +40,19 @@ class Choices(NamedTuple):
 Vet = Callable[[Step, Request], object]
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading only builds, and searching that for garbage makes a large study disproportionately slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def load_plan(path: str, choices: Choices, text: str | None = None, vet: Vet = lambda *_: None) -> Plan:
     """Relative paths start from the current directory. `text` stands in for the file's contents.
 

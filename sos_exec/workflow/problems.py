@@ -23,9 +23,9 @@ class Problems:
         if len(self._errors) >= _MOST_SHOWN:
             raise InputError("\n".join([*_format(self._errors), f"Stopped after {_MOST_SHOWN} mistakes."]))
 
-    def warn(self, line: int, message: str) -> None:
+    def warn(self, line: int, message: str, path: str | None = None) -> None:
         if self.wants_warnings:
-            self._warnings[self.path, line, f"warning: {message}"] = None
+            self._warnings[path or self.path, line, f"warning: {message}"] = None
 
     def fatal(self, line: int, message: str, path: str | None = None) -> InputError:
         """The error to raise for a mistake that makes reading on pointless."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from typing import Any
 
 from sos_exec.core.errors import InputError
-from sos_exec.workflow.document import read_text
+from sos_exec.workflow.document import as_native, read_text
 from sos_exec.workflow.problems import Problems
 from sos_exec.workflow.tokens import SHELL_COMMANDS
 
@@ -17,7 +18,8 @@ _HEADER_WITHIN = 30  # lines
 _COMMA_NUMBER = re.compile(
     r"[-+]?(?:[0-9]+|[0-9]{1,3}(?:[., \xa0][0-9]{3})+),[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 )
-_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _FORMULA_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"])
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -64,7 +66,7 @@ class _Table:
         line = start + 1
         try:
             for cells in reader:
-                cells = [cell.strip() for cell in cells]
+                cells = [as_native(cell.strip()) for cell in cells]
                 if any(cells):
                     rows.append((line, cells))
                 if len(rows) > most + 2:
@@ -84,6 +86,7 @@ class _Table:
         names = self._read_names(header_line, header)
         columns: dict[str, list[str]] = {name: [] for name in names.values()}
         used = {position: name for position, name in names.items() if name in self._mentioned}
+        lines = []
         first, last = min(names), max(names)
         for line, cells in body:
             if cells == header:  # from files that were joined
@@ -102,6 +105,8 @@ class _Table:
                 cells[position] = self._read_cell(line, name, cells[position], decimal, cells)
             for position, name in names.items():
                 columns[name].append(cells[position])
+            lines.append(line)
+        self._find_strays(columns, lines)
         return columns
 
     def _find_header(self, lines: list[str]) -> tuple[int, str]:
@@ -140,6 +145,28 @@ class _Table:
                 raise self._fatal(line, f"two columns are named '{name}'")
             seen.add(name)
         return names
+
+    def _find_strays(self, columns: dict[str, list[str]], lines: list[int]) -> None:
+        """Rows of units or totals look like any other, and would be run."""
+        if len(lines) < 3:
+            return
+        numeric = {name: cells for name, cells in columns.items() if all(map(_NUMBER.fullmatch, cells[1:]))}
+        if len(numeric) > 1 and not any(_NUMBER.fullmatch(cells[0]) for cells in numeric.values()):
+            self._warn(
+                lines[0], "this row has words where the others have numbers; remove it if it gives units"
+            )
+        elif any(cells[-1].lower().rstrip(":") in _TOTALS for cells in columns.values()) and any(
+            _NUMBER.fullmatch(cells[0]) and math.isclose(sum(map(float, cells[:-1])), float(cells[-1]))
+            for cells in numeric.values()
+        ):
+            self._error(lines[-1], "this row adds up the others; remove it")
+        for name in self._mentioned.intersection(columns):
+            cells = columns[name]
+            if "" in cells:
+                self._warn(lines[cells.index("")], f"'{name}' is empty here, so $({name}) will be too")
+
+    def _warn(self, line: int, message: str) -> None:
+        self._problems.warn(line, message, self._path)
 
     def _read_cell(self, line: int, name: str, cell: str, decimal: str | None, row: list[str]) -> str:
         if not cell and sum(map(bool, row)) == 1 and len(row) > 2:

@@ -81,6 +81,7 @@ def test_an_ambiguous_table_needs_a_word_from_the_user(commands, mistakes, tmp_p
         ("GRID_SIZE,RATE\n1,2\n1,2,5\n", ":3: this row has more cells"),
         ("GRID_SIZE,RATE\n1,2\n1\n", ":3: 'RATE' is missing"),
         ('GRID_SIZE,RATE\n1,"2\n3,4\n', ":2: a quote opens"),
+        ("GRID_SIZE,RATE\na,2\nb,3\nTotal,5\n", ":4: this row adds up the others"),
         ("GRID_SIZE,RATE\n1,#DIV/0!\n", ":2: 'RATE' holds the spreadsheet's error"),
     ],
 )
@@ -89,11 +90,19 @@ def test_a_faulty_table_is_refused(mistakes, write, content, words):
     assert words in mistakes(TABLE_STUDY.format("rows.csv"))
 
 
+def test_doubtful_rows_are_warned_of(plan_of, write):
+    write("GRID_SIZE,RATE\n,m/s\n1,2\n3,4\n", "rows.csv")
+    units, empty = plan_of(TABLE_STUDY.format("rows.csv")).warnings
+    assert "rows.csv:2: warning: this row has words" in units and "'GRID_SIZE' is empty" in empty
+
+
 def test_a_spec_as_windows_saves_it(sos, tmp_path, out):
     (tmp_path / "study.yaml").write_bytes(
         b"\xef\xbb\xbfsteps:\r\n  s:\r\n    cmd: |\r\n      echo \xc3\xa9 > f\r\n\r\n"
     )
-    sos("run", "study", "-o", "out", "-j", "1", env={"LC_ALL": "C"})
+    sos(
+        "run", "study", "-o", "out", "-j", "1", env={"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    )
     assert (out / "s" / "f").read_bytes() == "é\n".encode()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import sys
 import time
 from collections import Counter
 from types import SimpleNamespace
@@ -69,7 +70,9 @@ class StatusTable:
         path = os.path.join(self._plan.directory, STATUS_FILE)
         draft = os.path.join(self._plan.directory, f".{STATUS_FILE}.draft")
         with writing(self._plan.directory):
-            with open(draft, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            with open(
+                draft, "w", encoding=sys.getfilesystemencoding(), errors="surrogateescape", newline=""
+            ) as file:
                 file.write(_HEADER + "".join([self._lines[number] for number in self._order]))
             os.replace(draft, path)
 
