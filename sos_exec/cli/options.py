@@ -115,7 +115,6 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 REACHING_HOSTS = ("hosts", "launcher", "python", "prolog", "workdir", "interface")
-_EACH_TASK = ("cores", "memory", "gpus", "retries", "timeout")
 _SWEEP = ("pgen", "pargs", "hashws")
 _JOB_SIZE = ("nodes", "cores_per_node", "trunk_size")
 EVERY = tuple(_OPTIONS)
@@ -129,7 +128,6 @@ _MEANINGLESS = {
         "a Python program",
         (
             *_SWEEP,
-            *_EACH_TASK,
             "rlimit",
             "output",
             "fail_fast",
@@ -207,8 +205,9 @@ class HostWordsCommand(click.Command):
     takes_arguments = False
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # By their long names: click imports difflib on meeting a short one.
         valued = {
-            spelling
+            spelling: max(option.opts, key=len)
             for option in self.params
             if isinstance(option, click.Option) and not option.is_flag
             for spelling in option.opts
@@ -222,14 +221,14 @@ class HostWordsCommand(click.Command):
             if word == "--":
                 rest = list(remaining)
             elif word in valued:
-                words += [word, *itertools.islice(remaining, 1)]
+                words += [valued[word], *itertools.islice(remaining, 1)]
                 in_hosts = word in ("-j", "--hosts")
             elif word.startswith("-") and word != "-":
                 words.append(word)
                 in_hosts = word.startswith(("-j", "--hosts="))
             elif in_hosts and word != "-":
                 surplus = len(words)
-                words += ["-j", word]
+                words += ["--hosts", word]
             else:
                 words.append(word)
                 has_argument, in_hosts = True, False

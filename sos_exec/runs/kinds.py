@@ -90,7 +90,7 @@ def preview(run: Run, source: str | int) -> None:
         from sos_exec.runs.lists.lines import read_commands
 
         for batch in read_commands(source, run.title):
-            sys.stdout.buffer.writelines(command + b"\n" for command in batch)
+            sys.stdout.buffer.write(b"".join(command + b"\n" for command in batch))
 
 
 def keep_copy(run: Run, source: str | int) -> str:

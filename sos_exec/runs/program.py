@@ -46,6 +46,7 @@ class ProgramRecording(Recording):
             self.settings,
             self,
             source=self._source if self._source != self.run.file else None,
+            options=(self.options.resources, self.options.policy),
         )
         self.stopper.wake = lambda: None
         sys.stdout.flush()

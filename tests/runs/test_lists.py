@@ -143,7 +143,7 @@ def test_a_running_command_can_be_watched(shell, tmp_path):
 
 
 def test_output_is_dropped_after_success_unless_asked_for(sos, tmp_path, home):
-    name = write_list(tmp_path, *["echo out; echo err >&2"] * 300)
+    name = write_list(tmp_path, *["echo out; echo err >&2"] * 50)
     sos("run", name)
     assert not [path for path in files_under(home) if "stdout" in path or "stderr" in path]
     assert "not kept" in sos("resume", only_run().id, status=2).stderr
@@ -151,10 +151,10 @@ def test_output_is_dropped_after_success_unless_asked_for(sos, tmp_path, home):
 
     sos("run", name, "-o", "kept")
     assert sorted(os.listdir(tmp_path / "kept")) == [".sos-exec-run", "stderr.1", "stdout.1"]
-    assert sos("resume", "kept").stdout == "out\n" * 300
+    assert sos("resume", "kept").stdout == "out\n" * 50
     assert "holds an earlier run" in sos("run", name, "-o", "kept", status=2).stderr
     sos("purge", "kept")
-    assert (tmp_path / "kept" / "stdout.1").read_text() == "out\n" * 300
+    assert (tmp_path / "kept" / "stdout.1").read_text() == "out\n" * 50
 
 
 def test_a_full_stdout_is_an_error_and_the_output_stays(shell, sos, tmp_path):

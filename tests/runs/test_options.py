@@ -57,7 +57,7 @@ def test_bare_numbers_are_seconds_for_a_timeout_and_minutes_for_a_walltime():
         ("run list.txt --shell no-such-shell", "no-such-shell"),
         ("run list.txt --env A=b", "export A"),
         ("run list.txt -- x", "only a Python program"),
-        ("run program.py --retries 1", "does not apply to a Python program"),
+        ("run program.py --keep-order", "does not apply to a Python program"),
         ("run program.py -q slurm", "sos-exec submit"),
         ("submit", "nothing to submit"),
         ("submit program.py --hold", "program.py:1"),

@@ -1,6 +1,7 @@
 """Stopping a run in every way, and going on."""
 
 import os
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -68,7 +69,7 @@ def test_resume_after_kill(halfway, sos, tmp_path):
 
 
 def test_resume_waits_until_the_tasks_of_a_dead_master_are_gone(shell, sos, tmp_path):
-    slow_to_stop = f"mkdir alone || exit; trap 'sleep 1; rmdir alone' TERM; {GATED}"
+    slow_to_stop = f"mkdir alone || exit; trap 'sleep 1; rmdir alone; exit' TERM; {GATED}"
     process = shell.start_sos(
         "run", write_list(tmp_path, f"[ -e again ] && exec mkdir alone; {slow_to_stop}")
     )
@@ -169,11 +170,14 @@ def test_only_search_paths_and_named_variables_reach_the_disk(sos, tmp_path, hom
 @pytest.mark.parametrize("command", ["true", "seq 1000"])
 def test_a_disk_that_fills_is_an_error_and_resume_finishes(shell, sos, tmp_path, command):
     """A limit on the size of files stands in for the disk: the journal meets it first, or the kept output."""
-    write_list(tmp_path, *[command] * 200)
-    result = shell.run("ulimit -f 8; sos-exec run list.txt", status=74)
-    assert "cannot record the run" in result.stderr and "Traceback" not in result.stderr
+    process = shell.start_sos("run", write_list(tmp_path, GATED, *[command] * 100), "-j", "1")
+    wait_for_file(tmp_path / "started.1")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (5000, 5000))
+    (tmp_path / "go").touch()
+    stderr = process.communicate()[1]
+    assert process.returncode == 74 and "cannot record the run" in stderr and "Traceback" not in stderr
     assert history().state != "completed"
-    assert sos("resume", only_run().id).stdout == shell.run(command).stdout * 200
+    assert sos("resume", only_run().id).stdout == shell.run(command).stdout * 100
 
 
 def test_a_home_that_cannot_be_written_runs_nothing(sos, tmp_path):
