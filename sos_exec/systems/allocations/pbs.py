@@ -175,7 +175,7 @@ def _launcher(environment: Mapping[str, str], first_lines: Mapping[str, str]) ->
         return None
 
     def command(host: str, argv: Sequence[str]) -> list[str]:
-        # The one form that both dialects and all versions take.
-        return [pbsdsh, "-n", first_lines[host], "--", *argv]
+        # -n is the one form that all versions take. PBS sets a thread count for the whole chunk.
+        return [pbsdsh, "-n", first_lines[host], "--", "/usr/bin/env", "-u", "OMP_NUM_THREADS", *argv]
 
     return AgentLauncher("pbsdsh", command, dict(environment), passes_stdin=False, passes_output=False)
