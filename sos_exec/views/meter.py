@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from sos_exec.core.units import format_duration
-from sos_exec.views.text import columns, paint, shorten
+from sos_exec.views.text import columns, natural_order, paint, shorten
 
 if TYPE_CHECKING:
     from sos_exec.runs.journal import Tally
@@ -50,10 +50,11 @@ class Meter:
         full, empty = "█░" if sys.stderr.encoding.lower().startswith("utf") else "#-"
         bar = paint(full * filled, "failed" if reading.overall["failed"] else "completed", sys.stderr)
 
+        hosts = {name: reading.hosts[name] for name in sorted(reading.hosts, key=natural_order)}
         room = max(2, (height // 2 - 3) // 2)
         rows = [["", *_COLUMNS], _row("all", reading.overall)]
         rows += _busiest("step", reading.steps, room) if len(reading.steps) > 1 else []
-        rows += _busiest("host", reading.hosts, room) if len(reading.hosts) > 1 else []
+        rows += _busiest("host", hosts, room) if len(hosts) > 1 else []
         return [f"{label} {bar}{empty * (bar_width - filled)} {words}", *columns(rows, right=range(1, 7))]
 
     def _elapsed(self) -> str:

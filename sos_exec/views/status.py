@@ -24,6 +24,8 @@ _BY_INTEREST = ("failed", "unknown", "running", "aborted", "submitted", "pending
 _TASK_HEADINGS = ("TASK", "STATE", "HOST", "STARTED", "TIME", "CPU", "MEMORY", "EXIT", "TRIES", "JOB")
 _BATCH = 10_000  # rows that are aligned or encoded together
 
+CountsByStep = dict[str, dict[str, int]]
+
 
 class Listed(NamedTuple):
     run: Run
@@ -68,7 +70,7 @@ def runs_lines(listed: Sequence[Listed], limit: int | None, width: int) -> Itera
         rows.append([run.id, state, done, failed, describe_moment(run.created)])
     lines = list(columns(rows, right=(2, 3)))
     used = max(map(len, lines))
-    room = max(20, width - used - 2)
+    room = max(12, width - used - 2)
     yield f"{lines[0]:<{used}}  WORK"
     for line, (run, state, _) in zip(lines[1:], shown, strict=True):
         title = printable(run.title)
@@ -92,7 +94,9 @@ def run_json(history: History, states: Collection[str], step: str | None) -> Ite
     ]
     yield json.dumps(fields)[:-1] + ', "tasks": ['
     tasks, comma = history.tasks(states, step), ""
-    while batch := [_task_fields(history, task) for task in itertools.islice(tasks, _BATCH)]:
+    while batch := [
+        _task_fields(task, explain(history, task, by_step)) for task in itertools.islice(tasks, _BATCH)
+    ]:
         yield comma + json.dumps(batch)[1:-1]
         comma = ", "
     yield "]}\n"
@@ -117,16 +121,16 @@ def run_lines(
         tasks = itertools.islice(itertools.chain.from_iterable(groups), limit)
     while batch := list(itertools.islice(tasks, _BATCH)):
         yield ""
-        yield from _task_lines(history, batch, width)
+        yield from _task_lines(history, batch, by_step, width)
     if limit and total > limit:
         yield f"{total - limit:,} more are not shown: add --all, or choose with --state"
 
 
-def _counts_by_step(history: History) -> dict[str, dict[str, int]]:
+def _counts_by_step(history: History) -> CountsByStep:
     return {name: history.counts(name) for name in history.steps}
 
 
-def _overall(history: History, by_step: dict[str, dict[str, int]]) -> dict[str, int]:
+def _overall(history: History, by_step: CountsByStep) -> dict[str, int]:
     if history.warnings:  # some tasks may belong to a step whose record is lost
         return history.counts()
     overall: Counter[str] = Counter()
@@ -156,7 +160,7 @@ def _heading(history: History, counts: dict[str, int]) -> Iterator[str]:
         yield f"  It {stop}. To go on: {resume_command(run)}"
 
 
-def _step_lines(by_step: dict[str, dict[str, int]], limit: int | None) -> Iterator[str]:
+def _step_lines(by_step: CountsByStep, limit: int | None) -> Iterator[str]:
     names = list(by_step)
     if limit and len(names) > limit:
         names = sorted(names, key=lambda name: min(map(_BY_INTEREST.index, by_step[name]), default=99))[
@@ -172,14 +176,14 @@ def _step_lines(by_step: dict[str, dict[str, int]], limit: int | None) -> Iterat
         yield f"{len(by_step) - len(names):,} more steps are not shown: add --all"
 
 
-def _task_lines(history: History, tasks: Sequence[Task], width: int) -> Iterator[str]:
+def _task_lines(history: History, tasks: Sequence[Task], by_step: CountsByStep, width: int) -> Iterator[str]:
     lines = list(columns([_TASK_HEADINGS, *map(_task_row, tasks)], right=range(4, 9)))
     used = max(map(len, lines))
     yield lines[0]
     reason = ""
     for line, task in zip(lines[1:], tasks, strict=True):
-        previous, reason = reason, explain(history, task)
-        remark = shorten(history.command(task) or "", max(16, width - used - 2))
+        previous, reason = reason, explain(history, task, by_step)
+        remark = shorten(history.command(task) or "", max(12, width - used - 2))
         yield f"{_with_colour(line.ljust(used), task.state)}  {remark}".rstrip()
         if reason and (reason != previous or task.state != "pending"):
             yield f"    {reason}"
@@ -217,7 +221,7 @@ def _run_fields(run: Run, state: str, counts: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _task_fields(history: History, task: Task) -> dict[str, Any]:
+def _task_fields(task: Task, reason: str) -> dict[str, Any]:
     return {
         "name": task.name,
         "state": task.state,
@@ -231,5 +235,5 @@ def _task_fields(history: History, task: Task) -> dict[str, Any]:
         "seconds": task.seconds,
         "cpu_seconds": task.cpu_seconds,
         "peak_memory": task.peak_memory,
-        "reason": explain(history, task) or None,
+        "reason": reason or None,
     }

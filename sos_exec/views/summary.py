@@ -40,8 +40,9 @@ def summary_lines(run: Run, tally: Tally, status: int, verbose: bool) -> Iterato
     failed = sum(counts.get(state, 0) for state in FAILURES)
     if failed:
         yield from _failures(history, failed)
-        yield f"To see their output:  sos-exec logs {run.id}"
     yield from _results(run)
+    if failed:
+        yield f"To see what failed:   sos-exec logs {run.id}"
     yield f"To run what is left:  {resume_command(run)}"
 
 

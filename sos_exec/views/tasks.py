@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sos_exec.core.units import format_duration
@@ -43,14 +44,21 @@ def resume_command(run: Run) -> str:
     return f"sos-exec {'execute' if run.stored else 'resume'} {run.id}"
 
 
-def explain(history: History, task: Task) -> str:
-    """What the state and the exit code leave unsaid: why it waits, or how it ended."""
-    return printable(history.waiting_reason(task) or "") or _remark(task)
+def explain(history: History, task: Task, counts: Mapping[str, Mapping[str, int]]) -> str:
+    """What the state and the exit code leave unsaid: why it waits, or how it ended. `counts` are by step."""
+    reason = printable(history.waiting_reason(task) or "") or _remark(task)
+    if not reason and task.state == "pending" and task.step in history.steps:
+        depends = history.steps[task.step].depends
+        if unfinished := [name for name in depends if counts.get(name, {}).keys() - {"completed"}]:
+            return shorten(f"waiting for {', '.join(unfinished)}", 200)
+    return reason
 
 
 def _remark(task: Task) -> str:
     if task.cause == "timeout" and task.seconds and not task.note:
         return f"timed out after {format_duration(task.seconds)}"
+    if task.state == "skipped" and task.note:
+        return printable(f"because {task.note}")
     return printable(task.note or _CAUSES.get(task.cause or "", ""))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TextIO
@@ -57,6 +58,11 @@ def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> Itera
             )
     template = "  ".join(layout)
     return (template.format(*row).rstrip() for row in rows)
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts node2 before node10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", name)]
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

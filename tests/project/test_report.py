@@ -71,7 +71,7 @@ def test_a_study_in_a_real_browser(sos, study, browse, tmp_path):
     assert seen["critical"] == ["build", "quick", "sim"]
     assert seen["zoom"] > 10
     assert seen["fetched"] == 0
-    assert re.search(r"sim\t2 completed, 1 failed\t.*\t1GB\t[\d.]+MB", seen["text"])
+    assert re.search(r"sim\s+2 completed, 1 failed\s.*%\s+1GB\s+[\d.]+MB", seen["text"], re.S)
     assert "err 2" in seen["text"]
 
 
@@ -124,9 +124,9 @@ def random_spans(rng, count):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_bars_never_overlap_and_the_curve_has_their_area(seed):
-    spans = {name: list(random_spans(random.Random(f"{seed}{name}"), 300)) for name in "ab"}
-    hosts, bars = lay_out(spans, {"a": 8, "idle": 2, "b": 8})
-    assert hosts == [("a", 0, 8), ("idle", 8, 2), ("b", 10, 8)]
+    spans = {name: list(random_spans(random.Random(f"{seed}{name}"), 300)) for name in ("n1", "n10")}
+    hosts, bars = lay_out(spans, {"n10": 8, "n1": 8, "n2": 2})
+    assert hosts == [("n1", 0, 8), ("n2", 8, 2), ("n10", 10, 8)]
     for slot in range(18):
         times = sorted((bar.start, bar.end) for bar in bars if bar.slot <= slot < bar.slot + bar.slots)
         assert all(end <= start + 0.001 for (_, end), (start, _) in itertools.pairwise(times))

@@ -10,6 +10,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from sos_exec.views.text import natural_order
+
 MOST_BARS = 150_000  # beyond this, neighbouring successes share a bar, so that the page stays small
 _SLICES = 300  # of the utilisation curve
 _ROUNDING = 0.001  # seconds of apparent overlap that the journal's rounded times can cause
@@ -51,7 +53,7 @@ def lay_out(spans: dict[str, list[Span]], slots: dict[str, int]) -> tuple[list[H
     hosts: list[HostRows] = []
     bars: list[Bar] = []
     first = 0
-    for name in slots | spans:
+    for name in sorted(slots | spans, key=natural_order):
         placed = list(_merge(_place(sorted(spans.get(name, ())), first), grain))
         height = max([slots.get(name, 0), *(bar.slot + bar.slots - first for bar in placed)])
         if height:
