@@ -71,7 +71,7 @@ def check_client_keys(loop: Loop, context: zmq.Context[Any], allowed: bytes) -> 
     def answer(version: bytes, request: bytes, *details: bytes) -> None:
         from zmq.utils import z85
 
-        known = details[3:] == (b"CURVE", z85.decode(allowed))  # type: ignore[no-untyped-call]
+        known = details[3:] == (b"CURVE", z85.decode(allowed))
         handler.send_multipart([version, request, b"200" if known else b"400", b"", b"", b""])
 
     return Watched(loop, handler, answer)

@@ -71,18 +71,24 @@ class Fleet:
         for member in self.members.values():
             self.queue_login(member)
 
-    def close(self) -> None:
-        """Blocks until the agents that can be reached are gone. The others stop themselves."""
-        if self.closing or self._ticker is None:
-            return
-        self.closing = True
-        try:
+    def begin_close(self) -> None:
+        """Tell the agents to stop, without waiting. Their tasks' last words are still delivered."""
+        if not self.closing:
+            self.closing = True
             for member in self.members.values():
                 member.stop()
+
+    def close(self) -> None:
+        """Blocks until the agents that can be reached are gone. The others stop themselves."""
+        if self._ticker is None:
+            return
+        try:
+            self.begin_close()
             self._wait(STOP_GRACE + 4, lambda: all(member.stopped for member in self.members.values()))
             self._wait(2, self._launchers_gone)
         finally:
             self._ticker.cancel()
+            self._ticker = None
             self.hub.close()
             for launch in self.launches:
                 launch.kill()

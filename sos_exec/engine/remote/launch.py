@@ -62,7 +62,7 @@ class Launch:
         return ENDED.search(self.printed) is not None
 
     def hang_up(self) -> None:
-        """Close its stdin and stdout: a linked agent does not mind, and a script that is starting gives up."""
+        """Close its stdin and stdout: a linked agent does not mind, and a starting script gives up."""
         if self._stdio is not None:
             self._loop.set_reader(self._stdio.fileno(), None)
             self._loop.set_writer(self._stdio.fileno(), None)

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sos_exec.core.errors import InputError
 from sos_exec.engine.remote.environment import portable_environment
@@ -35,7 +35,9 @@ class Launcher(NamedTuple):
         """Out of reach of Ctrl-C. Without a terminal, a jump host's ssh fails rather than prompts."""
         argv = self.command(remote_argv)
         streams = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate((stdin, stdout, stderr))]
-        apart = {"setsid": True} if self.over_ssh else {"setpgroup": 0}  # PBS cleans up by session
+        apart: dict[str, Any] = (
+            {"setsid": True} if self.over_ssh else {"setpgroup": 0}
+        )  # PBS cleans up by session
         return os.posix_spawnp(
             argv[0],
             argv,
@@ -43,7 +45,7 @@ class Launcher(NamedTuple):
             file_actions=streams,
             setsigmask=(),
             setsigdef=(signal.SIGPIPE, signal.SIGTERM),
-            **apart,  # type: ignore[arg-type]
+            **apart,
         )
 
 

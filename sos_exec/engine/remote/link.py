@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
@@ -31,7 +31,7 @@ class Link:
             self._flush_due = True
             self._loop.defer(self._flush)
 
-    def note(self, *words: object) -> None:
+    def note(self, *words: Any) -> None:
         self._carry(note_frame(*words))
 
     def _flush(self) -> None:

@@ -92,7 +92,8 @@ class Member:
         link, timing = self._link, self._fleet.timing
         self._remove_marker()
         if link and link.has_connected and link.silence < timing.fence * 0.75:
-            link.stream.deliver = lambda message, blobs: None
+            if not self._up:
+                link.stream.deliver = lambda message, blobs: None
             link.stop_agent()
         else:
             self._abandon()

@@ -1,4 +1,4 @@
-"""`ssh HOST COMMAND` by paramiko, for machines that have no ssh. It reads the same files, and says the same."""
+"""`ssh HOST COMMAND` by paramiko, for machines that have no ssh. It reads the same files."""
 
 from __future__ import annotations
 
@@ -109,13 +109,14 @@ def _log_in(
     client.set_missing_host_key_policy(_NewHostPolicy(options, revoked))
     user = user or options.get("user") or getpass.getuser()
     identities = [path for path in options.get("identityfile", ()) if os.path.exists(path)]
-    alias = options.get("hostkeyalias")
+    key_name, key_port = (options["hostkeyalias"], 22) if "hostkeyalias" in options else address
     try:
         client.connect(
-            *((alias, 22) if alias else address),  # with a socket given, these only name the key
+            key_name,
+            key_port,
             username=user,
             sock=connection,
-            key_filename=identities,  # type: ignore[arg-type]
+            key_filename=identities,
             look_for_keys="identityfile" not in options,
             allow_agent=options.get("identitiesonly", "no").lower() != "yes",
             banner_timeout=patience,
@@ -189,8 +190,18 @@ def _relay(channel: paramiko.Channel) -> int:
     return channel.recv_exit_status() & 255
 
 
+def _learn_standard_curve_name() -> None:
+    """paramiko knows curve25519-sha256 (RFC 8731) only by its older name, which a server need not offer."""
+    transport: Any = paramiko.Transport
+    name, older = "curve25519-sha256", "curve25519-sha256@libssh.org"
+    if name not in transport._kex_info and older in transport._kex_info:
+        transport._kex_info[name] = transport._kex_info[older]
+        transport._preferred_kex = (name, *transport._preferred_kex)
+
+
 def main() -> None:
     name, user, patience, command = sys.argv[1:]
+    _learn_standard_curve_name()
     logging.getLogger("paramiko").addHandler(logging.NullHandler())
     try:
         channel = connect(read_config(), name, user, float(patience)).open_session(timeout=float(patience))

@@ -32,13 +32,13 @@ class ProtocolError(Exception):
     """The peer has the run's key, but what it sent makes no sense."""
 
 
-def note_frame(*words: object) -> bytes:
+def note_frame(*words: Any) -> bytes:
     return HEADER.pack(NOTE, 0, 0) + marshal.dumps(words, _MARSHAL_VERSION)
 
 
 def read_note(frame: Bytes) -> Message | None:
     """None if the frame is of another kind."""
-    return _load(frame[HEADER.size :], tuple) if frame[:1] == bytes([NOTE]) else None  # type: ignore[no-any-return]
+    return _load(frame[HEADER.size :], tuple) if frame[:1] == bytes([NOTE]) else None
 
 
 def _load(data: Bytes | bytearray, expected: type) -> Any:

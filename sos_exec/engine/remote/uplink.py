@@ -21,6 +21,8 @@ from sos_exec.engine.remote.timing import STOP_GRACE, Timing
 if TYPE_CHECKING:
     import socket
 
+_LAST_WORDS = 1.0  # seconds for what is still queued when the agent stops
+
 
 class Uplink(Link):
     """Sets `ending`, with the reason and the tasks' grace period, when the agent must stop."""
@@ -32,7 +34,7 @@ class Uplink(Link):
         self.ending: tuple[str, float] | None = None
         self.on_credit: Callable[[bool], None] = lambda available: None
         self._line, self._ticket, self._timing = line, ticket, Timing(ticket.fence)
-        self._starved = False
+        self._starved = self._closing = False
         self._connections = 0
         self._connected_at: float | None = None
         self._reached_at = (
@@ -55,7 +57,13 @@ class Uplink(Link):
 
     def close(self, why: str) -> None:
         """Call once every task is gone: the master may then give them away at once."""
-        self._drop_lane()
+        self._closing = True
+        self.on_credit = lambda available: None
+        if self._lane:  # the goodbye must not overtake the tasks' last words
+            self._recover()
+        self.stream.flush()
+        timer = self._loop.call_later(_LAST_WORDS, lambda: timer.cancel())
+        self._loop.run_until(lambda: not (self.stream.waiting and self._connected_at and timer.callback))
         self._close_probe()
         self.note("goodbye", why)
         self._line.close(linger=0.0 if self._connected_at is None else 1.0)
@@ -93,7 +101,7 @@ class Uplink(Link):
                 self._reached_at = max(self._reached_at, self._connected_at)
             case ("replay",):
                 self._recover()
-            case ("lane", int(port), bytes(token), bytes(key)):
+            case ("lane", int(port), bytes(token), bytes(key)) if not self._closing:
                 self._open_lane(port, token, key)
             case ("lane open",) if self._lane:
                 self._lane.proven = True
@@ -125,7 +133,8 @@ class Uplink(Link):
         if self._connected_at is not None and now - self._line.blind_time > self._connected_at:
             self._reached_at = now - self._line.blind_time
         left = self._reached_at + self._timing.fence - now
-        self._switch.arm(self._reached_at + self._timing.last_resort - now)
+        if not self._closing:
+            self._switch.arm(self._reached_at + self._timing.last_resort - now)
         self._fence_timer.cancel()
         if left <= 0:
             self.end(f"it was cut off from the master for {self._timing.fence:g} s", self._timing.grace)

@@ -75,8 +75,8 @@ class Visit:
                 link.send(("seen", os.path.exists(name)))
             case ("welcome", _) if self._ticket.probing:
                 link.send(("described", describe_python()))
-            case ("echo",):
-                link.send(message)
+            case ("echo", *_):
+                link.send(message, blobs)
             case ("welcome", deferred):
                 additions = {name: value for name, value in deferred.items() if name not in os.environ}
                 additions |= module_function({**os.environ, **additions})
