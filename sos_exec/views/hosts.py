@@ -82,7 +82,10 @@ def check_lines(reports: Sequence[HostReport]) -> Iterator[str]:
     yield from columns(rows, right=range(5, 9))
     yield ""
     for versions, names in by_packages.items():
-        yield f"{versions} on {'every host' if len(names) == len(reports) else ', '.join(names)}"
+        where = ", ".join(names) if len(by_packages) > 1 else "each host that answered"
+        yield from textwrap.wrap(
+            f"On {where}: {versions}", 78, subsequent_indent="  ", break_on_hyphens=False
+        )
     for report in reports:
         for problem in report.problems:
             yield f"\n{paint(report.name, 'failed', sys.stdout)}: {problem.what}"

@@ -82,6 +82,11 @@ def test_hosts_says_where_they_came_from(sos, tmp_path):
     assert "3 slots on 2 hosts, from pbs job 7.head" in text
 
 
+def test_check_uses_the_schedulers_launcher_in_a_job(batch_cluster):
+    text = batch_cluster.head.run("salloc -Q -w node2,node3 -N2 sos-exec hosts --check").stdout
+    assert [line.split()[:2] for line in text.splitlines()[1:3]] == [["node2", "srun"], ["node3", "srun"]]
+
+
 def test_check_shows_good_hosts_beside_the_remedy_for_a_bad_one(cluster, tmp_path):
     (tmp_path / "lab").write_text("node1\nnode2\nnode3 python=/no/such/python\n")
     text = cluster.head.sos("hosts", "-j", "@lab", "--check", status=3).stdout

@@ -45,10 +45,11 @@ def test_steps_get_rows_and_no_color_is_obeyed(terminal, study):
     assert not COLOUR.search(screen.raw)
 
 
-def test_hosts_get_rows(terminal, cluster, tmp_path):
+@pytest.mark.parametrize("typed_on", ["node1", "node3"])
+def test_hosts_get_rows_wherever_the_command_is_typed(terminal, cluster, tmp_path, typed_on):
     (tmp_path / "list").write_text(f"{gate('go')}\n" * 4)
-    on_node1 = f"{SCRIPT} on node1"
-    screen = terminal(f"{on_node1} sos-exec run list -j node1:1 node2:2", SOS_CLUSTER_DIR=cluster.state)
+    command = f"{SCRIPT} on {typed_on} sos-exec run list -j node1:1 node2:2"
+    screen = terminal(command, SOS_CLUSTER_DIR=cluster.state)
     screen.wait_for("host", "node2", "2")
     (tmp_path / "go").touch()
     assert "4 completed" in screen.finish()[-1]

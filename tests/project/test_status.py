@@ -58,6 +58,15 @@ def test_a_live_study_says_what_runs_and_why_the_rest_waits(shell, sos, study):
     assert ["sim", "3", "2", "1"] in [line.split() for line in sos("status", "out").stdout.splitlines()]
 
 
+def test_a_queued_job_shows_its_id_and_the_schedulers_reason(batch_cluster):
+    head = batch_cluster.head
+    head.run("sbatch --exclusive -N3 -o /dev/null --wrap 'sleep 300'")
+    run_id = head.sos("submit", "-q", "slurm", "--", "true").stdout.strip()
+    assert head.sos("status").stdout.splitlines()[1].split()[:2] == [run_id, "submitted"]
+    wait_until(lambda: re.search("Resources|Priority", status(head.sos, run_id)["reason"] or ""))
+    assert re.search(r"job: +\d+ on slurm\n  reason: +\S", head.sos("status", run_id).stdout)
+
+
 def test_a_long_list_shows_its_failures_first_and_makes_few_files(sos, tmp_path, home):
     run_list(sos, "echo fine\n" * 300 + "exit 3\n", status=1)
     rows = [line.split() for line in sos("status", "out").stdout.splitlines() if line[:1].isdigit()]
