@@ -129,12 +129,18 @@ class Plan(NamedTuple):
 
     def script_path(self, instance: Instance, body: Template) -> str:
         step, system = instance.step, self.batch.get("type")
-        kind = "" if body is step.cmd else ".post" if body is step.post else ".restart"
+        if body is step.post:
+            return f"{self.log(instance)}.post.sh"
+        kind = "" if body is step.cmd else ".restart"
         return f"{self.log(instance)}{kind}{f'.{system}' if system in _NAMED_IN_SCRIPTS else ''}.sh"
 
     def log(self, instance: Instance) -> str:
         """Its logs are this, then `.PID.out` and `.PID.err`."""
         return f"{self.directory}/{instance.workspace}/{instance.stem}"
+
+    def post_log(self, instance: Instance) -> str:
+        """Hidden, so that a funnel's `*.out` finds only what `cmd` wrote."""
+        return f"{self.directory}/{instance.workspace}/.{instance.stem}.post"
 
     def requests(self, step: Step) -> list[Request]:
         """The distinct ones of its instances."""

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.remote.support import QUICK
 from tests.support.processes import wait_until
 from tests.support.shell import ROOT
 
@@ -221,6 +222,13 @@ def test_a_directory_with_an_earlier_study_is_left_alone(run, sos, out, tmp_path
     assert ((out / "s" / "f").read_text(), (out / "status.csv").read_text()) == ("x\n", before)
 
 
+def test_a_dry_runs_workspaces_do_not_reach_a_later_funnel(run, out):
+    text = "parameters: {zip: {X: [1, 2]}}\nsteps: {a: {cmd: ': $(X)'}, b: {cmd: ls ../a > f, depends: a_*}}"
+    run(text, "--dry")
+    run(text.replace("[1, 2]", "[2, 3]"))
+    assert (out / "b" / "f").read_text().split() == ["X.2", "X.3"]
+
+
 def test_runs_started_together_get_their_own_directories(shell, write, tmp_path):
     write("steps: {s: {cmd: echo $(WORKSPACE) >> f}}")
     processes = [shell.start_sos("run", "study.yaml", "-j", 1) for _ in range(4)]
@@ -288,3 +296,38 @@ def test_a_study_spreads_over_real_hosts_and_posts_on_the_masters(cluster, write
     """)
     cluster.head.sos("run", "study.yaml", "-o", "out", "-j", "localhost:0", "node2:2", "node3:2")
     assert (out / "gather" / "all").read_text().split() == ["node1"] * 4 + ["node2"] * 2 + ["node3"] * 2
+
+
+def test_a_lost_host_leaves_no_second_log_and_restarts_what_can(private_cluster, write, out):
+    write("""
+        env: {variables: {HANG_ONCE: 'test -e up || { touch up; sleep 600; }; touch again'}}
+        steps:
+          plain: {cmd: echo once; $(HANG_ONCE), post: echo from post}
+          saved: {cmd: $(HANG_ONCE), restart: touch again restarted}
+          gather: {cmd: cat ../plain/*.out > all, depends: [plain]}
+    """)
+    hosts = ("localhost:0", "node2:1", "node3:1")
+    process = private_cluster.head.start_sos("run", "study.yaml", "-o", "out", "-j", *hosts, env=QUICK)
+    wait_until(lambda: len(list(out.glob("*/up"))) == 2)
+    private_cluster.crash("node2")
+    private_cluster.boot("node2")
+    wait_until(lambda: list(out.glob("*/again")))
+    private_cluster.crash("node3")
+    assert process.wait(120) == 0
+    assert (out / "gather" / "all").read_text() == "once\n"
+    assert (out / "saved" / "restarted").exists()
+
+
+def test_a_slurm_study_has_maestros_file_names(batch_cluster, write, out, status_rows):
+    write("""
+        batch: {type: slurm, queue: main}
+        study:
+          - {name: job, run: {cmd: $(LAUNCHER) hostname, nodes: 2, procs: 2}}
+          - {name: after, run: {cmd: cat $(job.workspace)/job.out > hosts, depends: [job]}}
+    """)
+    batch_cluster.head.sos("run", "study.yaml", "-o", "out")
+    hosts = (out / "after" / "hosts").read_text()
+    assert len(set(hosts.split())) == 2
+    assert sorted(os.listdir(out / "job")) == ["job.err", "job.out", "job.slurm.sh"]
+    assert batch_cluster.head.sos("logs", "out", "job", "--stdout").stdout == hosts
+    assert status_rows()["job"]["Job ID"].isdecimal()

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 from sos_exec.core.errors import InputError, StorageError
+from sos_exec.runs.records import Piece
 from sos_exec.runs.store import MARKER, Run, take_directory
 from sos_exec.workflow.plan import STATUS_FILE, Plan
 
@@ -56,3 +57,13 @@ def _keep(first: str, content: bytes) -> None:
         path = f"{first}.{number}"
     with open(path, "wb") as new:
         new.write(content)
+
+
+def drop_pid_from_logs(log: str, pid: int) -> dict[str, Piece]:
+    """Studies written for Slurm read NAME.out, as Maestro calls it there. Returns the task's new fields."""
+    fields = {}
+    for field, ending in (("stdout", "out"), ("stderr", "err")):
+        with contextlib.suppress(FileNotFoundError):  # it never started, or this was done before a crash
+            os.rename(f"{log}.{pid}.{ending}", f"{log}.{ending}")
+        fields[field] = Piece(f"{log}.{ending}")
+    return fields

@@ -9,6 +9,7 @@ from collections import Counter
 from sos_exec.core.units import format_duration, format_size
 from sos_exec.core.words import counted
 from sos_exec.runs.store import Run
+from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study, writing
 from sos_exec.runs.study.memory import Memory
 from sos_exec.runs.study.planning import plan_run
@@ -29,11 +30,12 @@ def dry_study(run: Run) -> None:
         print(f"sos-exec: {warning}", file=sys.stderr)
     keep_sources(plan, run.options.pgen)
     with writing(plan.directory):
+        Attic(plan, "dry").take_dry_workspaces()
         for step in plan.steps:
             os.makedirs(f"{plan.directory}/{step.directory}", exist_ok=True)
         for instance in plan.instances:
             _write_scripts(plan, instance, routes)
-    StatusTable(plan, "DRYRUN").write()
+    StatusTable(plan, {}, "DRYRUN").write()
     print(_describe(plan, routes))
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class Feeder:
     def __init__(self, work: StudyWork, routes: Routes, driver: Driver) -> None:
-        self.shrunk: dict[Resources, Resources] = {}
+        self._shrunk: dict[Resources, Resources] = {}
         self._work = work
         self._routes = routes
         self._driver = driver
@@ -30,6 +30,12 @@ class Feeder:
         # The master takes work of one kind at a time, so the written order is ours to keep.
         is_serial = [host.slots for host in driver.launch.choice.hosts if host.slots != 0] == [1]
         self._limit = 1 if is_serial else driver.options.throttle or len(self._instances)
+        self._room = 0
+
+    def open_pool(self, shrunk: dict[Resources, Resources]) -> None:
+        """Until now only jobs went out. `shrunk` has what to ask for in place of needs too large."""
+        self._shrunk, self._room = shrunk, self._limit
+        self.add()
 
     @property
     def sources(self) -> Iterable[StepSource]:
@@ -51,12 +57,12 @@ class Feeder:
             return
         counts: dict[StepSource, int] = {}
         for number in numbers:
-            source = self._source(number)
-            if source.is_job:  # the limit on jobs is kept where they are sent
-                self._hand(number, source, counts)
+            instance = self._instances[number]
+            if self._routes.destination(instance.step, instance.request):  # jobs are limited as they are sent
+                self._hand(number, self._source(number), counts)
             else:
                 heapq.heappush(self._held, number)
-        while self._held and len(self._in_pool) < self._limit:
+        while self._held and len(self._in_pool) < self._room:
             number = heapq.heappop(self._held)
             self._in_pool.add(number)
             self._hand(number, self._source(number), counts)
@@ -78,7 +84,7 @@ class Feeder:
         if key not in self._by_request:
             is_job = self._routes.destination(step, request) is not None
             need = reserved_for(request)
-            need = need if is_job else self.shrunk.get(need, need)
+            need = need if is_job else self._shrunk.get(need, need)
             # A job's walltime is its scheduler's to enforce.
             policy = request.policy if is_job else request.policy._replace(timeout=request.time_limit)
             walltime = None if is_job else request.walltime
@@ -88,6 +94,6 @@ class Feeder:
                 source = self._by_need[alike] = StepSource(
                     self._work, self._routes, need, policy, send_ahead=send_ahead
                 )
-                source.is_job, source.walltime = is_job, walltime
+                source.walltime = walltime
             self._by_request[key] = self._by_need[alike]
         return self._by_request[key]

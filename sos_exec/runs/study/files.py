@@ -14,22 +14,25 @@ from sos_exec.workflow.tokens import Template
 _READ_UP_TO = 1 << 20  # reading a larger input would hold up the master, so its size and time stand for it
 
 
-def declared(plan: Plan, instance: Instance, paths: tuple[Template, ...]) -> Iterator[tuple[str, list[str]]]:
-    """Each path, made absolute from the workspace, and the files that it names: itself, or as a pattern."""
+def declared(plan: Plan, instance: Instance, paths: tuple[Template, ...]) -> list[str]:
+    """The step's inputs or outputs, made absolute from the workspace."""
     workspace = plan.workspace(instance)
-    for template in paths:
-        written = os.path.expanduser(template.render(instance.row))
-        path = os.path.normpath(os.path.join(workspace, written))
-        yield path, [path] if os.path.exists(path) else _search(path, plan.directory)
+    written = (os.path.expanduser(path.render(instance.row)) for path in paths)
+    return [os.path.normpath(os.path.join(workspace, path)) for path in written]
 
 
-def first_missing(plan: Plan, instance: Instance, paths: tuple[Template, ...]) -> str | None:
-    return next((path for path, found in declared(plan, instance, paths) if not found), None)
+def missing_output(plan: Plan, instance: Instance) -> str | None:
+    outputs = declared(plan, instance, instance.step.outputs) if instance.step.outputs else ()
+    return next((path for path in outputs if not matches(path, plan)), None)
 
 
-def _search(path: str, study: str) -> list[str]:
+def matches(path: str, plan: Plan) -> list[str]:
+    """The file of this name if there is one, else those that it matches as a pattern."""
+    if os.path.exists(path):
+        return [path]
     import glob
 
+    study = plan.directory
     with contextlib.suppress(OSError):  # makes NFS forget that a file was missing when it last looked
         os.scandir(os.path.dirname(path)).close()
     if os.path.exists(path):
@@ -38,20 +41,35 @@ def _search(path: str, study: str) -> list[str]:
     return sorted(glob.glob(pattern, recursive=True))
 
 
+def checksum(value: object) -> str:
+    return f"{zlib.crc32(ascii(value).encode()):08x}"
+
+
 class Inputs:
     """Sums up an instance's inputs. A file that many instances share is read once."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._sums: dict[str, str] = {}  # by declared path, since `look_again`
         self._checksums: dict[tuple[int, ...], int] = {}
 
+    def look_again(self) -> None:
+        self._sums.clear()
+
+    def first_missing(self, instance: Instance) -> str | None:
+        paths = declared(self._plan, instance, instance.step.inputs)
+        return next((path for path in paths if not self._sum(path)), None)
+
     def signature(self, instance: Instance) -> str:
-        checksum = 0
-        for _, found in declared(self._plan, instance, instance.step.inputs):
-            for path in found:
-                for file in _walk(path):
-                    checksum = zlib.crc32(os.fsencode(f"{file}\0{self._state(file)}\0"), checksum)
-        return f"{checksum:08x}"
+        return ",".join(map(self._sum, declared(self._plan, instance, instance.step.inputs)))
+
+    def _sum(self, path: str) -> str:
+        """Empty if there is no such file."""
+        if path not in self._sums:
+            found = matches(path, self._plan)
+            states = [(file, self._state(file)) for match in found for file in _walk(match)]
+            self._sums[path] = checksum(states) if found else ""
+        return self._sums[path]
 
     def _state(self, path: str) -> object:
         try:

@@ -9,10 +9,11 @@ from sos_exec.core.graph import Graph
 from sos_exec.core.words import counted
 from sos_exec.runs.records import Step, Task
 from sos_exec.runs.store import Run, take_directory
+from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study
 from sos_exec.runs.study.memory import Memory, generator_of, owner, remember
 from sos_exec.runs.study.planning import journal_steps, plan_run
-from sos_exec.runs.study.resuming import Attic, Evidence, Verdict, judge
+from sos_exec.runs.study.resuming import Evidence, Verdict, judge
 from sos_exec.runs.study.routes import Routes
 from sos_exec.workflow.plan import Plan
 
@@ -51,12 +52,10 @@ def prepare(plan: Plan, graph: Graph, evidence: Evidence, memory: Memory, driver
         earlier = sum(number in verdict.done for number in step.instances) if verdict.done else 0
         journal.plan(described, earlier)
     journal.event("study", directory=plan.directory)
-    if driver.history:
-        gone = {
-            workspace: old[0]
-            for workspace, old in (memory.owners or {}).items()
-            if owners.get(workspace) != old
-        }
+    if memory.owners is None:
+        Attic(plan, str(journal.epoch)).take_dry_workspaces()
+    else:
+        gone = {workspace: old[0] for workspace, old in memory.owners.items() if owners.get(workspace) != old}
         _clear_away(plan, verdict, gone, driver)
     kept = plan.sweep if run.options.pgen else memory.sweep
     remember(run, Memory(plan.directory, owners, generator_of(run), kept))
@@ -78,10 +77,11 @@ def _clear_away(plan: Plan, verdict: Verdict, gone: dict[str, str], driver: Driv
     if len(reasons) > _MOST_REASONS:
         driver.notice(f"{counted(len(verdict.stale), 'instance')} in all will run again")
 
-    attic = Attic(plan, journal.epoch)
+    attic = Attic(plan, str(journal.epoch))
     if moved := sum(map(attic.take_workspace, gone)):
         driver.notice(
             f"moved {counted(moved, 'workspace')} of instances that no longer exist to {attic.path}"
         )
-    for number in (*verdict.stale, *verdict.begun):
-        attic.take_results(plan.instances[number])
+    for number, instance in enumerate(plan.instances):
+        if not (number in verdict.done or number in verdict.interrupted or number in verdict.in_jobs):
+            attic.take_results(instance)

@@ -22,7 +22,7 @@ def script_command(
     """`body` is the step's `cmd`, `restart` or `post`. Without `launcher`, its tokens stay open."""
     step, workspace = instance.step, plan.workspace(instance)
     path = plan.script_path(instance, body)
-    log = plan.log(instance) + (".post" if body is step.post else "")
+    log = plan.post_log(instance) if body is step.post else plan.log(instance)
     # What the kernel would make of the first line, but this also works on a disk mounted noexec.
     program = (*step.shell.split(None, 1), path)
     return Command(
@@ -39,7 +39,6 @@ class StepSource(CommandSource):
         super().__init__(resources, policy, send_ahead=send_ahead)
         self.numbers: list[int] = []  # in the plan, by the master's index
         self.walltime: float | None = None  # how long the run must have left for one to start
-        self.is_job = False
         self._work = work
         self._routes = routes
         self._plan = work.plan
@@ -51,7 +50,7 @@ class StepSource(CommandSource):
         instance = self._plan.instances[number]
         launcher = self._routes.launcher(instance.request, placement) if instance.request.launches else None
         command = script_command(self._plan, instance, self._work.body(number), launcher)
-        if earlier := self._work.attempts_before.get(number):
+        if earlier := self._work.restarts.attempts_before.get(number):
             return command._replace(environment={"SOS_EXEC_ATTEMPT": str(earlier + attempt)})
         return command
 

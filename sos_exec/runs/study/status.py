@@ -6,7 +6,7 @@ import csv
 import os
 import sys
 import time
-from collections import Counter
+from collections.abc import Mapping
 from types import SimpleNamespace
 
 from sos_exec.runs.records import ACTIVE, Task
@@ -32,8 +32,8 @@ _SHARE_OF_TIME = 0.02  # a large table is written more rarely, so that it never 
 
 
 class StatusTable:
-    def __init__(self, plan: Plan, first_state: str = "INITIALIZED") -> None:
-        self.restarts: Counter[int] = Counter()
+    def __init__(self, plan: Plan, restarts: Mapping[int, int], first_state: str = "INITIALIZED") -> None:
+        self._restarts = restarts
         self._plan = plan
         self._first_state = first_state
         self._order: list[int] = []
@@ -100,7 +100,7 @@ class StatusTable:
             _moment(start),
             _moment(submitted),
             _moment(end),
-            self.restarts.get(number, 0),
+            self._restarts.get(number, 0),
             _as_text(parameters),
         )
         return str(self._format(row))

@@ -17,13 +17,15 @@ from sos_exec.core.units import format_duration
 from sos_exec.engine.commands import Outcome
 from sos_exec.runs.records import Task
 from sos_exec.runs.store import Run, take_directory
-from sos_exec.runs.study.directory import refuse_earlier_study
+from sos_exec.runs.study.attic import Attic
+from sos_exec.runs.study.directory import drop_pid_from_logs, refuse_earlier_study
 from sos_exec.runs.study.feeding import Feeder
-from sos_exec.runs.study.files import first_missing
+from sos_exec.runs.study.files import missing_output
 from sos_exec.runs.study.fitting import fit_to_pool
 from sos_exec.runs.study.memory import recall
 from sos_exec.runs.study.planning import plan_run
 from sos_exec.runs.study.preparing import prepare
+from sos_exec.runs.study.restarts import Restarts
 from sos_exec.runs.study.resuming import Evidence
 from sos_exec.runs.study.routes import Routes
 from sos_exec.runs.study.sources import PostSource
@@ -33,8 +35,6 @@ from sos_exec.workflow.tokens import Template
 
 if TYPE_CHECKING:
     from sos_exec.runs.driver import Driver
-
-_DEFAULT_RESTARTS = 1
 
 
 class StudyWork(Work):
@@ -46,15 +46,12 @@ class StudyWork(Work):
         if run.options.output and not self._memory.directory:
             refuse_earlier_study(run.options.output, run)
         self.plan = plan_run(run, file, self._memory, self._routes)
-        self._requests = [(step, request) for step in self.plan.steps for request in self.plan.requests(step)]
-        self._pooled = [asker for asker in self._requests if self._routes.destination(*asker) is None]
-        self.uses_pool = len(self._pooled) == len(self._requests)  # else --walltime is that of the jobs
+        requests = [(step, request) for step in self.plan.steps for request in self.plan.requests(step)]
+        self._pooled = [asker for asker in requests if self._routes.destination(*asker) is None]
+        self.uses_pool = len(self._pooled) == len(requests)  # else --walltime is that of the jobs
 
-        self.details: dict[
-            int, dict[str, str]
-        ] = {}  # of instances under way: what their success will rest on
-        self.attempts_before: dict[int, int] = {}  # those made before its latest restart
-        self._restarting: set[int] = set()
+        self.details: dict[int, dict[str, str]] = {}  # what the success of each one under way will rest on
+        self.restarts = Restarts(run.options.rlimit)
         self._running: set[int] = set()
         self._postponed: dict[str, str] = {}  # by step
         self._posts = PostSource(self)
@@ -80,27 +77,18 @@ class StudyWork(Work):
         if driver.stop_reason:
             return
         verdict = prepare(plan, self._graph, self._evidence, self._memory, driver)
-        self._restarting = verdict.interrupted
-        self._status = StatusTable(plan)
+        self.restarts.due = verdict.interrupted
+        self._status = StatusTable(plan, self.restarts.counts)
         for number, task in verdict.done.items():
             self._status.update(number, task)
         driver.notice(f"study directory: {plan.directory}")
 
-        ready = self._graph.start(verdict.done)
-        if not is_new:  # jobs of the last epoch are given up unless they are asked for before the loop runs
-            jobs = {number for number in ready if self._is_job(number)}
-            self._begin(sorted(jobs))
-            ready = [number for number in ready if number not in jobs]
-            unfinished = {
-                plan.instances[number].step.name
-                for number in range(len(plan.instances))
-                if number not in verdict.done
-            }
-            shrunk = fit_to_pool(
-                plan, [asker for asker in self._pooled if asker[0].name in unfinished], driver
-            )
-        self._feeder.shrunk = shrunk
-        self._begin(ready)
+        # Jobs of the last epoch are given up unless they are asked for before the loop runs again.
+        self._begin(self._graph.start(verdict.done))
+        if not is_new:
+            left = {step.name for step in plan.steps if not verdict.done.keys() >= set(step.instances)}
+            shrunk = fit_to_pool(plan, [asker for asker in self._pooled if asker[0].name in left], driver)
+        self._feeder.open_pool(shrunk)
 
     def finished(self) -> bool:
         if self._driver.master.unfinished or self._feeder.is_holding:
@@ -130,14 +118,14 @@ class StudyWork(Work):
 
     def body(self, number: int) -> Template:
         step = self.plan.instances[number].step
-        return step.restart if step.restart and number in self._restarting else step.cmd
+        return step.restart if step.restart and number in self.restarts.due else step.cmd
 
     def submitted(self, number: int, job_id: str | None) -> None:
         self._show(number, Task("", "submitted", job_id=job_id))
 
     def started(self, number: int, attempt: int, placement: Placement) -> None:
         instance = self.plan.instances[number]
-        attempt += self.attempts_before.get(number, 0)
+        attempt += self.restarts.attempts_before.get(number, 0)
         self._running.add(number)
         log, details = self.plan.log(instance), self.details[number]
         self._journal.started(
@@ -146,18 +134,22 @@ class StudyWork(Work):
         self._show(number, Task("", "running", start=time.time()))
 
     def attempt_ended(self, number: int, outcome: Outcome) -> None:
-        step = self.plan.instances[number].step
-        if before := self.attempts_before.get(number):
+        instance = self.plan.instances[number]
+        step = instance.step
+        if before := self.restarts.attempts_before.get(number):
             outcome = outcome._replace(attempt=before + outcome.attempt)
-        restarts = step.restart is not None and self._note_interruption(number, outcome)
+        restarts = step.restart and self.restarts.after(number, outcome, number in self._running)
         self._running.discard(number)
+        job = self._journal.marks.get(instance.name)
+        if job and outcome.final and not restarts and self.plan.batch.get("type") == "slurm":
+            job.update(drop_pid_from_logs(self.plan.log(instance), outcome.pid))
         if not outcome.final:
             self._record(number, outcome)
-            return
-        if restarts:
+            if outcome.cause == "lost" and not step.restart:  # it starts over, through no wish of the user's
+                Attic(self.plan, str(self._journal.epoch)).take_results(instance)
+        elif restarts:
             self._feeder.release(number)
             self._record(number, outcome._replace(final=False))
-            self.attempts_before[number] = outcome.attempt
             self._feeder.add([number])
         elif step.post and outcome.cause != "killed" and not self._driver.stop_reason:
             self._posts.ended.append((number, outcome))
@@ -175,12 +167,8 @@ class StudyWork(Work):
             outcome = outcome._replace(
                 exit_code=post.exit_code, cause=post.cause, stderr_tail=post.stderr_tail
             )
-            fault = {"note": "its 'post' failed", "log": f"{self.plan.log(instance)}.post", "pid": post.pid}
-        elif (
-            outcome.succeeded
-            and instance.step.outputs
-            and (missing := first_missing(self.plan, instance, instance.step.outputs))
-        ):
+            fault = {"note": "its 'post' failed", "log": self.plan.post_log(instance), "pid": post.pid}
+        elif outcome.succeeded and (missing := missing_output(self.plan, instance)):
             fault = {"state": "failed", "note": f"it did not leave its output {missing}"}
         task = self._record(number, outcome, **fault)
         del self.details[number]
@@ -218,16 +206,13 @@ class StudyWork(Work):
                 if not os.path.isdir(taken):
                     raise
 
-    def _is_job(self, number: int) -> bool:
-        instance = self.plan.instances[number]
-        return self._routes.destination(instance.step, instance.request) is not None
-
     def _begin(self, ready: Iterable[int]) -> None:
         runnable = []
+        self._evidence.inputs.look_again()
         for number in ready:
             instance = self.plan.instances[number]
             step = instance.step
-            if step.inputs and (missing := first_missing(self.plan, instance, step.inputs)):
+            if step.inputs and (missing := self._evidence.inputs.first_missing(instance)):
                 note = f"its input {missing} does not exist"
                 if missing.startswith(self.plan.workspace(instance)):
                     note += "; relative paths start in the workspace, so try $(SPECROOT)/..."
@@ -239,23 +224,6 @@ class StudyWork(Work):
                 self.details[number] = self._evidence.of(instance)
                 runnable.append(number)
         self._feeder.add(runnable)
-
-    def _note_interruption(self, number: int, outcome: Outcome) -> bool:
-        """Choose the script of its next attempt. Returns whether a restart is due that no retry covers."""
-        assert self._status
-        if outcome.cause == "timeout":
-            limit = self._driver.options.rlimit
-            limit = _DEFAULT_RESTARTS if limit is None else limit
-            if outcome.final and 0 < limit <= self._status.restarts[number]:
-                return False
-            self._status.restarts[number] += 1
-            self._restarting.add(number)
-            return outcome.final
-        if outcome.cause == "lost" and number in self._running:
-            self._restarting.add(number)
-        elif outcome.cause != "lost":
-            self._restarting.discard(number)
-        return False
 
     def _record(self, number: int, outcome: Outcome, **fields: object) -> Task:
         instance = self.plan.instances[number]
@@ -278,19 +246,3 @@ class StudyWork(Work):
     def _show(self, number: int, task: Task) -> None:
         assert self._status
         self._status.update(number, task)
-
-
-def load_study(run: Run, history: object, file: str) -> Work:
-    return StudyWork(run, file)
-
-
-def dry_study(run: Run) -> None:
-    from sos_exec.runs.study import dry
-
-    dry.dry_study(run)
-
-
-def store_study(run: Run):  # type: ignore[no-untyped-def]
-    from sos_exec.runs.study import preparing
-
-    return preparing.store_study(run)
