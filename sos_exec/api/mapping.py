@@ -98,11 +98,11 @@ class Mapping(CallSource):
             items,
         ), needs
 
-    def succeeded(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
+    def take_results(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
         self._arrivals.put((start, results, blobs))
         self._ended(start, len(results))
 
-    def failed(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
+    def take_failure(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
         if final:
             self._arrivals.put((index, failure, ()))
             self._ended(index, 1)

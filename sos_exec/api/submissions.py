@@ -104,13 +104,13 @@ class Submissions(CallSource):
                 needs += future._needs
         return (self.label, batch.start, False, True, None, calls), needs
 
-    def began(self, batch: Batch) -> None:
+    def note_start(self, batch: Batch) -> None:
         future = self._futures[batch.start]
         with LOCK:
             if future._state is PENDING:
                 future._state = RUNNING
 
-    def succeeded(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
+    def take_results(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
         futures = list(map(self._futures.pop, range(start, start + len(results))))
         errors: list[tuple[Future[Any], BaseException]] = []
         for at, future in enumerate(futures):  # outside the lock: unpickling runs the user's code
@@ -133,7 +133,7 @@ class Submissions(CallSource):
                     if future._heard:
                         future._tell()
 
-    def failed(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
+    def take_failure(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
         if final:
             future, error = self._futures.pop(index), _exception(failure)
             with LOCK:

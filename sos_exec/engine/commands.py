@@ -91,17 +91,17 @@ class CommandSource(Source):
             commands.append(command and tuple(command))
         return (self.__shell, commands), ()
 
-    def began(self, batch: Batch) -> None:
+    def note_start(self, batch: Batch) -> None:
         if batch.start not in self.__dropped:
             self.on_start(batch.start, batch.history.attempt, batch.lane.placement)
 
-    def wrote(self, batch: Batch, stream: int, data: bytes) -> None:
+    def take_output(self, batch: Batch, stream: int, data: bytes) -> None:
         self.on_output(batch.start, stream, data)
 
-    def succeeded(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
+    def take_results(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
         self.__report(batch, start, "exit", True, results[0])
 
-    def failed(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
+    def take_failure(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
         cause = {"error": "exit", "crash": "lost"}.get(failure.cause, failure.cause)
         self.__report(
             batch, index, cause, final, failure.detail if isinstance(failure.detail, tuple) else None

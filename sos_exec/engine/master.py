@@ -228,7 +228,7 @@ class Master:
     def _announce(self, lane: Lane) -> None:
         if lane.batches and lane.announced != (head := (lane.batches[0].id, lane.batches[0].start)):
             lane.announced = head
-            lane.batches[0].series.owner.began(lane.batches[0])
+            lane.batches[0].series.owner.note_start(lane.batches[0])
 
     def _on_done(
         self, blobs: Sequence[Blob], id: int, skip: int, seconds: float | None, results: Any
@@ -241,7 +241,7 @@ class Master:
         self._announce(batch.lane)
         self.scheduler.succeeded(batch, len(results), seconds)
         self._moved[batch.lane.id] = batch.lane
-        batch.series.owner.succeeded(batch, start, results, blobs)
+        batch.series.owner.take_results(batch, start, results, blobs)
 
     def _on_failed(self, blobs: Sequence[Blob], id: int, cause: str, account: Any) -> None:
         batch = self.scheduler.batches[id]
@@ -252,7 +252,7 @@ class Master:
     def _on_output(self, blobs: Sequence[Blob], id: int, stream: int, data: bytes) -> None:
         batch = self.scheduler.batches[id]
         self._announce(batch.lane)
-        batch.series.owner.wrote(batch, stream, data)
+        batch.series.owner.take_output(batch, stream, data)
 
     def _on_returned(self, blobs: Sequence[Blob], lane: int, counts: list[tuple[int, int]]) -> None:
         self.scheduler.answered(lane)
@@ -270,7 +270,7 @@ class Master:
 
     def _report(self, endings: list[Ending], failure: Failure) -> None:
         for batch, index, final in endings:
-            batch.series.owner.failed(batch, index, failure, final)
+            batch.series.owner.take_failure(batch, index, failure, final)
         for lane in [lane for lane in self._after_recall if lane not in self.scheduler.lanes.by_id]:
             for then in self._after_recall.pop(lane):
                 then()

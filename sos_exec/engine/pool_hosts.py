@@ -85,6 +85,7 @@ class PoolHosts:
         self.links.clear()
         with contextlib.ExitStack() as stack:
             if self._fleet:
+                self._fleet.begin_close()
                 stack.callback(self._fleet.close)
             if self._agent:
                 self._agent.close()
@@ -202,6 +203,8 @@ class PoolHosts:
 
     def _check_for_dead_end(self, stuck_before: bool) -> None:
         """End the run if, for a while, nothing has been able to run on the hosts that are left."""
+        from sos_exec.engine.remote.timing import fence_seconds
+
         scheduler = self._master.scheduler
         stuck = bool(self._cluster.complete and scheduler.shapes and not scheduler.lanes.holding)
         stuck = stuck and not any(map(self._cluster.could_fit, scheduler.shapes))
@@ -209,4 +212,6 @@ class PoolHosts:
             what = "the hosts that are left are too small" if self.links else "every host is lost"
             raise HostError("\n  ".join([what, *(f"{name}: {why}" for name, why in self._lost.items())]))
         if self._lost:
-            self._master.loop.call_later(self._settings.fence / 4, lambda: self._check_for_dead_end(stuck))
+            self._master.loop.call_later(
+                fence_seconds(self._settings) / 4, lambda: self._check_for_dead_end(stuck)
+            )

@@ -50,16 +50,16 @@ class Source:
         """What the worker needs to run these tasks."""
         raise NotImplementedError
 
-    def began(self, batch: Batch) -> None:
+    def note_start(self, batch: Batch) -> None:
         """The batch's first task is the one its worker runs now."""
 
-    def wrote(self, batch: Batch, stream: int, data: bytes) -> None:
+    def take_output(self, batch: Batch, stream: int, data: bytes) -> None:
         """The batch's first task, a command, has produced output."""
 
-    def succeeded(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
+    def take_results(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
         raise NotImplementedError
 
-    def failed(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
+    def take_failure(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
         raise NotImplementedError
 
     def refused(self, error: InputError) -> None:

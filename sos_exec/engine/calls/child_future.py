@@ -25,20 +25,20 @@ class Mailbox:
     """Ended futures, for a task that waits for any of several. Like `queue.SimpleQueue`."""
 
     def __init__(self, runner: CallRunner) -> None:
-        self._hub = runner.hub
+        self._switcher = runner.switcher
         self._futures: deque[Any] = deque()
         self._waiter: Waiter | None = None
 
     def put(self, future: Any) -> None:
         self._futures.append(future)
         if self._waiter:
-            self._hub.wake(self._waiter)
+            self._switcher.wake(self._waiter)
 
     def take(self, timeout: float | None) -> Any:
         """None after the timeout."""
         if not self._futures:
-            self._waiter = self._hub.waiter()
-            self._hub.suspend(self._waiter, timeout)
+            self._waiter = self._switcher.waiter()
+            self._switcher.suspend(self._waiter, timeout)
         return self._futures.popleft() if self._futures else None
 
 
@@ -60,7 +60,7 @@ class ChildFuture:
         except Exception as error:
             self.ended, self._exception = True, error
         else:
-            runner.hub.submit(self)
+            runner.switcher.submit(self)
 
     def run(self) -> None:
         """Here, since no other slot has taken it. It is packed all the same, so that this does not show."""
@@ -83,7 +83,7 @@ class ChildFuture:
             self._exception = error
         self.ended = True
         del self.call
-        self._runner.hub.ended(self)
+        self._runner.switcher.ended(self)
         while self._watchers:
             self._watchers.pop(0).put(self)
 
@@ -124,7 +124,7 @@ class ChildFuture:
         return self._cancelled
 
     def cancel(self) -> bool:
-        if not self.ended and self._runner.hub.withdraw(self):
+        if not self.ended and self._runner.switcher.withdraw(self):
             self._cancelled = True
             self.settle(None, None)
         return self._cancelled

@@ -34,10 +34,10 @@ class Children(Source):
         calls = [self._calls[index][1] for index in range(batch.start, batch.stop)]
         return (f"nested{self.parent.id}", batch.start, False, False, None, calls), ()
 
-    def succeeded(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
+    def take_results(self, batch: Batch, start: int, results: list[Any], blobs: Sequence[Blob]) -> None:
         self._settle(start, None, results, blobs)
 
-    def failed(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
+    def take_failure(self, batch: Batch, index: int, failure: Failure, final: bool) -> None:
         if final:
             self._settle(index, tuple(failure), [None], ())
 

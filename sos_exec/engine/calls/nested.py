@@ -1,7 +1,7 @@
 """Tasks that submit and wait for tasks.
 
-Every task runs in a greenlet, and one that waits switches to the hub. The hub runs, in this order: tasks
-that can go on; the newest call in the nursery, so that a tree is walked depth first; the next batch.
+Every task runs in a greenlet, and one that waits hands over to the switcher, which runs, in this order:
+tasks that can go on; the newest call in the nursery, so that a tree is walked depth first; the next batch.
 Children cost no message unless the master has a free slot and takes them. A task's result is held until its
 descendants have ended.
 """
@@ -60,7 +60,7 @@ class Waiter:
         self.woken = False
 
 
-class Hub:
+class Switcher:
     def __init__(self, channel: Channel, board: WorkerBoard, receive: Callable[[], None]) -> None:
         self.batches: deque[Callable[[], None]] = deque()
         self.family: Family | None = None  # of the task that is running

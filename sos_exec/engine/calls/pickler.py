@@ -6,12 +6,13 @@ pickled once rather than with every instance, and results come back as the calle
 
 from __future__ import annotations
 
+import marshal
 import os
 import pickle
 import sys
 import threading
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -90,6 +91,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 make, arguments, state, _, _, set_state = reduced
                 return make, arguments, (set_state, state), None, None, packing.restore_function
             return reduced
+        if kind is CodeType:  # cloudpickle would drop the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj),)
         if kind is SharedValue:
             self.shared.append(obj)
             return packing.shared_value, (obj.stored.id, obj.layout, obj.definitions)

@@ -10,7 +10,7 @@ import time
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
 from sos_exec.engine.calls import context, packing
-from sos_exec.engine.calls.nested import Family, Hub
+from sos_exec.engine.calls.nested import Family, Switcher
 from sos_exec.engine.calls.packing import ATOMS, is_plain, unpack
 from sos_exec.engine.calls.preparation import follow_path, prepare
 from sos_exec.engine.calls.task_name import TaskName
@@ -31,12 +31,12 @@ _CACHED_FUNCTIONS = 256
 def serve(channel: Channel, board: WorkerBoard) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     context.runner = CallRunner(channel, board)
-    context.runner.hub.run()
+    context.runner.switcher.run()
 
 
 class CallRunner:
     def __init__(self, channel: Channel, board: WorkerBoard) -> None:
-        self.hub = Hub(channel, board, self._receive)
+        self.switcher = Switcher(channel, board, self._receive)
         self.host = ""
         self._channel, self._board = channel, board
         self._functions: dict[bytes | int, Callable[..., Any]] = {}
@@ -77,7 +77,7 @@ class CallRunner:
             deadline = time.monotonic() + timeout
             while name not in self._constants:
                 left = deadline - time.monotonic()
-                self.hub.listen(max(left, 0))
+                self.switcher.listen(max(left, 0))
                 if left <= 0 and name not in self._constants:
                     return None
             self._constant_values[name] = self._constants[name]()
@@ -91,7 +91,7 @@ class CallRunner:
         self.host, self._pid = name, os.getpid()
         enter_host(name, directory, environment)
         self._variables = TaskVariables()
-        self._task_name = TaskName(self.hub, self._board.cells)
+        self._task_name = TaskName(self.switcher, self._board.cells)
 
     def _on_setup(self, blobs: Sequence[Blob], setup: Any, *values: int) -> None:
         self._setup = setup
@@ -104,7 +104,7 @@ class CallRunner:
             follow_path(*path)
 
     def _on_run(self, blobs: Sequence[Blob], *batch: Any) -> None:
-        self.hub.batches.append(lambda: self._run_batch(*batch))
+        self.switcher.batches.append(lambda: self._run_batch(*batch))
 
     def _on_store(self, blobs: Sequence[Blob], value: int) -> None:
         packing.stored[value] = blobs[0]
@@ -117,7 +117,7 @@ class CallRunner:
         self, blobs: Sequence[Blob], children: list[int], failure: Any, results: list[Any]
     ) -> None:
         for child, packed in zip(children, results, strict=True):
-            self.hub.child(child).settle(failure, packed, blobs)
+            self.switcher.child(child).settle(failure, packed, blobs)
 
     def _on_constant(self, blobs: Sequence[Blob], name: str, packed: Any) -> None:
         self._constants[name] = lambda: unpack(packed, blobs)
@@ -147,7 +147,7 @@ class CallRunner:
         if setup := self._setup:
             self._setup = None
             try:
-                self.hub.context = prepare(setup, self.host)
+                self.switcher.context = prepare(setup, self.host)
             except BaseException as error:
                 self._broken = error
 
@@ -183,7 +183,7 @@ class CallRunner:
         call = self._task_name.follow(label, start - base, self._caller(mapped), tiny)
         tray = Tray(self._channel, board, batch, base)
         family = Family(tray, solitary, (label, start - base))
-        self.hub.begin(family)
+        self.switcher.begin(family)
         nested, write, dumps = family.used, board.tray.write, marshal.dumps
         ticket = base
         for ticket, item in enumerate(items, base):
@@ -203,16 +203,16 @@ class CallRunner:
             except BaseException as error:
                 account = self.describe(error, to_caller=to_caller)
                 if nested:
-                    self.hub.finish(family, failed=True)
+                    self.switcher.finish(family, failed=True)
                 tray.fail(ticket, account)
             else:
                 if nested:
-                    self.hub.finish(family, failed=False)
+                    self.switcher.finish(family, failed=False)
                 tray.add(ticket, packed, blobs)
                 del result, packed, blobs
             if tray.parked:
                 break
-            self.hub.begin(family)
+            self.switcher.begin(family)
         tray.flush(ticket + 1)
 
 

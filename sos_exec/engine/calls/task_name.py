@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from sos_exec.engine.calls.nested import Hub
+    from sos_exec.engine.calls.nested import Switcher
 
 _VARIABLE = "SOS_EXEC_TASK"
 _PREFIX = b"SOS_EXEC_TASK="
@@ -22,13 +22,13 @@ _PREFIX = b"SOS_EXEC_TASK="
 class TaskName:
     """`os.environ` works it out when asked. Child processes read a buffer, since `setenv` leaks."""
 
-    def __init__(self, hub: Hub, cells: memoryview) -> None:
-        self._hub, self._cells = hub, cells
+    def __init__(self, switcher: Switcher, cells: memoryview) -> None:
+        self._switcher, self._cells = switcher, cells
         os.environ[_VARIABLE] = ""
         self._buffer = ctypes.create_string_buffer(_PREFIX, 128)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._buffer))  # libc may read it until the very end
         libc.putenv(self._buffer)
-        hub.on_switch = self._rename
+        switcher.on_switch = self._rename
         base, current = type(os.environ), self.current
 
         def look_up(environ: Any, key: str) -> str:
@@ -38,7 +38,7 @@ class TaskName:
         os.environ.__class__ = type(base.__name__, (base,), {"__getitem__": look_up})
 
     def current(self) -> str:
-        family = self._hub.family
+        family = self._switcher.family
         if family is None:
             return "setup"
         label, offset = family.name

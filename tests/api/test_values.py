@@ -1,0 +1,148 @@
+"""What a call sees, and what comes back."""
+
+
+def test_the_scripts_own_classes_come_back_untouched(anywhere):
+    anywhere.python("""
+        import collections, dataclasses, enum
+        from sos_exec import Executor
+        SCALE = 2
+        class Colour(enum.Enum):
+            RED = 1
+        Pair = collections.namedtuple("Pair", "left right")
+        @dataclasses.dataclass
+        class Point:
+            x: int
+            colour: Colour = Colour.RED
+            def scaled(self):
+                return Point(self.x * SCALE)
+        method = Point.scaled
+        with Executor(HOSTS) as pool:
+            assert list(pool.map(Point.scaled, map(Point, range(3000)))) == [Point(2 * i) for i in range(3000)]
+            pair = pool.submit(lambda: Pair(Point(1), Colour.RED)).result()
+            assert type(pair) is Pair and type(pair.left) is Point and pair.right is Colour.RED
+            assert Point.scaled is method
+            SCALE = 3
+            assert pool.submit(Point(1).scaled).result() == Point(3) == Point(1).scaled()
+            Point.extra = 5
+            assert pool.submit(lambda point: point.extra, Point(0)).result() == 5
+    """)
+
+
+def test_a_call_sees_things_as_they_were_at_submit(anywhere):
+    anywhere.python("""
+        import functools
+        from sos_exec import Executor
+        level, table = 0, [0]
+        def helper():
+            return level
+        def read(argument=None, default=0):
+            return helper(), default
+        def closure():
+            value = 0
+            def change(new):
+                nonlocal value
+                value = new
+            return lambda: value, change
+        with Executor(HOSTS) as pool:
+            blockers = [pool.submit(await_file, "gate") for _ in range(2)]
+            get, change = closure()
+            futures = []
+            for level in range(5):
+                table[0] = level
+                change(level)
+                read.__defaults__ = (None, level)
+                futures.append([pool.submit(read), pool.submit(get), pool.submit(lambda: table[0]),
+                                pool.submit(sum, table), pool.submit(functools.partial(sum, table))])
+            def reused():
+                for table[0] in range(5):
+                    yield table
+            mapped = pool.map(sum, reused())
+            table[0] = 99
+            touch("gate")
+            assert [[f.result() for f in row] for row in futures] == [[(i, i), i, i, i, i] for i in range(5)]
+            assert list(mapped) == list(range(5))
+            def helper():
+                return "redefined"
+            assert pool.submit(read).result()[0] == "redefined"
+    """)
+
+
+def test_calls_cannot_affect_each_other(anywhere):
+    anywhere.python("""
+        from random import random
+        from numpy.random import rand
+        from sos_exec import Executor
+        seen, count = [], 0
+        def grow(items):
+            items.append(1)
+            return len(items)
+        def note(_):
+            seen.append(1)
+            return len(seen)
+        def tally(_):
+            global count
+            count += 1
+            return count
+        def into_buffer(value):
+            buffer = sys.__dict__.setdefault("buffer", [0])
+            buffer[0] = value
+            return buffer
+        with Executor(HOSTS) as pool:
+            assert set(pool.map(grow, [[]] * 3000)) == set(pool.map(note, range(3000))) == {1}
+            assert set(pool.map(tally, range(300))) == {pool.submit(tally, 0).result() for _ in range(9)} == {1}
+            assert list(pool.map(into_buffer, range(3000))) == [[i] for i in range(3000)]
+            assert len(set(pool.map(lambda _: random(), range(300)))) == 300
+            assert len(set(pool.map(lambda _: rand(), range(300)))) == 300
+    """)
+
+
+def test_put_shares_one_copy_and_frees_it(anywhere):
+    anywhere.python("""
+        import numpy
+        from sos_exec import Executor
+        def inode(array):
+            address = array.ctypes.data
+            for line in open("/proc/self/maps"):
+                low, high = (int(end, 16) for end in line.split()[0].split("-"))
+                if low <= address < high:
+                    return os.environ["SOS_EXEC_HOST"], line.split()[4], line.split()[5], array.flags.writeable
+        def blobs_held():
+            paths = [f"/proc/{pid}/fd/{fd}" for pid in ("self", os.getppid()) for fd in range(200)]
+            mapped = "memfd:sos-exec " in open("/proc/self/maps").read()
+            return mapped or any("memfd:sos-exec " in os.path.realpath(path) for path in paths)
+        def spoil(table):
+            table["names"].append("x")
+            return len(table["names"]), float(table["data"].sum())
+        with Executor(HOSTS) as pool:
+            handle = pool.put(numpy.arange(1_000_000))
+            places = set(pool.map(inode, [handle] * 300))
+            assert len(places) == len({place[0] for place in places})
+            assert {place[2:] for place in places} == {("/memfd:sos-exec", False)}
+            assert pool.submit(lambda: int(handle[-1])).result() == 999_999
+            table = pool.put({"names": [], "data": numpy.ones(10)})
+            assert {pool.submit(spoil, table).result() for _ in range(6)} == {(1, 10.0)}
+            assert pool.submit(blobs_held).result()
+            del handle, table
+            until(lambda: not blobs_held() and not any(pool.map(lambda _: blobs_held(), range(8))))
+    """)
+
+
+def test_large_values_are_private_and_need_no_descriptor_each(anywhere):
+    anywhere.python("""
+        import resource, numpy
+        from sos_exec import Executor
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        def double(array):
+            array *= 2
+            return array
+        with Executor(HOSTS) as pool:
+            array = numpy.asfortranarray(numpy.ones((100, 100)))
+            futures = [pool.submit(double, array) for _ in range(400)]
+            results = [future.result() for future in futures]
+            results[0] += 1
+            assert [result.sum() for result in results] == [30_000] + [20_000] * 399
+            text = os.urandom(3_000_000)
+            assert pool.submit(bytes.hex, text).result() == text.hex()
+            sizes = [400_000, 700_000, 5_000_000] * 3
+            assert list(map(len, pool.map(bytes, sizes))) == sizes
+    """)

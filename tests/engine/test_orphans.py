@@ -1,0 +1,32 @@
+"""Whichever of the processes on the master's own host is killed, no task is left."""
+
+import sys
+
+import psutil
+import pytest
+
+from tests.support.processes import assert_all_exit, live_processes, wait_until
+
+SCRIPT = """
+import os, subprocess, time
+from sos_exec import Executor
+def task():
+    subprocess.run("setsid sh -c 'trap \\"touch warned; exit\\" TERM; touch up; sleep 600 & wait' &", shell=True)
+    time.sleep(600)
+with Executor(1) as pool:
+    print(type(pool.submit(task).exception()).__name__)
+"""
+
+
+@pytest.mark.parametrize(("depth", "error"), [(0, ""), (1, "HostError\n"), (2, "WorkerDied\n")])
+def test_killing_the_master_keeper_or_worker_leaves_nothing(shell, tmp_path, depth, error):
+    master = shell.start([sys.executable, "-c", SCRIPT])
+    wait_until((tmp_path / "up").exists)
+    victim = psutil.Process(master.pid)
+    family = [process.pid for process in victim.children(recursive=True)]
+    for _ in range(depth):
+        (victim,) = victim.children()
+    victim.kill()
+    assert master.communicate(timeout=60)[0] == error
+    assert_all_exit(lambda: live_processes(lambda _: True, family), timeout=10)
+    assert (tmp_path / "warned").exists()
