@@ -56,7 +56,8 @@ def open_scheduler(request, shell, home, tmp_path):
     def real(name):
         cluster = request.getfixturevalue("batch_cluster")
 
-        def down():  # the cluster is shared, so its clients are pointed at a port of node1 where nothing listens
+        def down():
+            """The cluster is shared, so clients are pointed at a port of node1 where nothing listens."""
             conf = re.sub(
                 r"(?m)^Node.*\n|^Part.*\n", "", (cluster.state / "slurm/etc/slurm.conf").read_text()
             )

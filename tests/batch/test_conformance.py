@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from tests.batch.conftest import EVERY_SYSTEM
-from tests.support.processes import wait_until
 
 
 def test_success_and_failure_in_awkward_paths(scheduler):
@@ -51,20 +50,19 @@ def test_kill_while_running_and_while_queued(scheduler):
     assert not (scheduler.directory / "ran").exists()
 
 
-def test_a_step_restarts_after_its_walltime(scheduler):
-    scheduler.write(
-        "study.yaml",
-        "description: {name: slow, description: d}",
-        "study:",
-        "  - name: sim",
-        "    description: d",
-        "    run: {cmd: sleep 300, restart: echo again > $(SPECROOT)/restarted, walltime: 4s}",
-    )
-    scheduler.sos("run", "study.yaml", "-q", "it", "--rlimit", "3")
-    assert scheduler.lines("restarted") == ["again"]
-    task = scheduler.tasks()["sim"]
-    assert task["state"] == "completed"
-    assert task["attempts"] == len(scheduler.jobs()) >= 2
+def test_steps_restart_after_their_walltime(scheduler):
+    """`own` has a walltime, which its job enforces too. Only the scheduler ends `other`."""
+    whole_minutes = scheduler.settings["type"] in ("slurm", "custom")  # and enforced up to 30 s late
+    steps = {"own": ", resources: {walltime: 3s}", **({} if whole_minutes else {"other": ""})}
+    body = "cmd: sleep 300, restart: echo again >>$(SPECROOT)/restarted"
+    lines = (f"  {name}: {{{body}{extra}}}" for name, extra in steps.items())
+    scheduler.write("study.yaml", "description: {name: slow}", "steps:", *lines)
+    limits = ("--walltime", "3s", "--rlimit", "0")
+    scheduler.sos("run", "study.yaml", "-q", "it", *limits, env={"STANDIN_MINUTE": 3})
+    assert len(scheduler.lines("restarted")) >= len(steps)
+    tasks = scheduler.tasks().values()
+    assert [task["state"] for task in tasks] == ["completed"] * len(steps)
+    assert sum(task["attempts"] for task in tasks) == len(scheduler.jobs()) >= 2 * len(steps)
 
 
 def test_a_job_that_nobody_knows_is_unknown(scheduler):
@@ -76,7 +74,7 @@ from sos_exec.runs.jobs.stored import plan_submission
 from sos_exec.runs.store import find_run
 import os
 run = find_run({run!r})
-plan = plan_submission(run._replace(options=run.options._replace(queue="it")), "true")
+plan = plan_submission(run._replace(options=run.options._replace(queue="it")))
 job = SentJob.create(run, new_spool(run, 1), plan.site, plan.job, {{}})
 job.spool.write_json("receipt", {{"job_id": {scheduler.wrong_id!r}}})
 os.utime(job.spool.file("receipt"), (0, 0))
@@ -104,4 +102,4 @@ def test_an_unreachable_scheduler_is_not_a_finished_job(scheduler):
     assert refusal.returncode == (2 if scheduler.settings["type"] == "custom" else 3)
     assert refusal.stdout == ""
     assert "connect" in refusal.stderr.lower() or "qmaster" in refusal.stderr
-    wait_until(lambda: len(list(scheduler.home.glob("runs/*"))) == 1)
+    assert len(list(scheduler.home.glob("runs/*"))) == 1

@@ -2,11 +2,15 @@
 
 import json
 import re
+import time
+from pathlib import Path
 
 import pytest
 
+from sos_exec.systems.batch.system import JobStatus, System
 from tests.batch.schedulers import write_script
 from tests.support.processes import wait_until
+from tests.support.shell import ROOT
 
 ONE_AT_A_TIME = "mkdir busy && sleep 0.2 && rmdir busy"
 
@@ -59,19 +63,46 @@ def test_each_retry_is_a_job(pbs):
     assert (pbs.tasks()["1"]["attempts"], len(pbs.jobs())) == (3, 3)
 
 
-def test_questions_to_the_scheduler_do_not_grow_with_5000_tasks(pbs):
-    """With 50 jobs in the queue, a round of questions is still one call."""
-    pbs.configure(it={**pbs.settings, "poll": "30s", "options": ["-h"]})
-    pbs.write("list", *(f"echo {number}" for number in range(5000)))
-    master = pbs.start("run", "list", "-q", "it", "--trunk-size", "100")
-    wait_until(lambda: len(calls(pbs, "qsub")) == 50 and calls(pbs, "qstat"), timeout=120)
-    pbs.wait_for_states(*["submitted"] * 5000)
+class Recorder(System):
+    """Keeps every job in its queue, and notes how many each question is about."""
+
+    max_jobs = 5000
+
+    def submit(self, job, script, options):
+        return script.split("/")[-2]
+
+    def status(self, ids):
+        with open("questions", "a") as questions:
+            print(len(ids), file=questions)
+        return dict.fromkeys(ids, JobStatus("queued"))
+
+
+def test_one_question_covers_5000_jobs(pbs):
+    pbs.configure(it={"type": f"{__name__}:Recorder"})
+    pbs.write("list", *["true"] * 5000)
+    variables = {"PYTHONPATH": f"{ROOT}:{Path(__file__).parent}"}
+    began = time.monotonic()
+    master = pbs.start("run", "list", "-q", "it", env=variables)
+    wait_until(lambda: list(pbs.home.glob("runs/*/jobs/5000/receipt")), timeout=300)
     master.terminate()
     master.wait()
-    assert len(calls(pbs, "qstat")) <= 8  # after 1, 3, 7, 15, 31, 61, ... seconds
-    before = len(calls(pbs, "qstat"))
-    assert pbs.states() == ["submitted"] * 5000
-    assert len(calls(pbs, "qstat")) == before + 1
+    seconds = time.monotonic() - began
+    assert len(pbs.lines("questions")) <= 5 + seconds / 30  # after 1, 2, 4, 8 and 16 s, then every 30 s
+    pbs.write("questions")
+    assert pbs.status(env=variables)["counts"]["submitted"] >= 4999
+    assert pbs.lines("questions") == ["5000"]
+
+
+def test_5000_tasks_in_trunks_need_few_jobs_and_questions(pbs):
+    pbs.configure(it={**pbs.settings, "poll": "30s"})
+    pbs.write("list", *(f"echo {number}" for number in range(5000)))
+    began = time.monotonic()
+    result = pbs.sos("run", "list", "-q", "it", "--trunk-size", "1000", "--keep-order", timeout=300)
+    assert result.stdout.split() == [str(number) for number in range(5000)]
+    assert len(calls(pbs, "qsub")) == 5
+    assert len(calls(pbs, "qstat")) <= 2 * (
+        5 + (time.monotonic() - began) / 30
+    )  # finished jobs take a second call
 
 
 def test_a_refusal_shows_the_schedulers_words_once(pbs):
@@ -188,3 +219,27 @@ def test_status_says_why_a_submitted_run_waits_or_never_began(pbs):
     assert pbs.sos("wait", broken, status=None).returncode == 127
     assert "/no/python: No such file" in pbs.sos("status", broken).stdout
     assert json.loads(pbs.sos("status", broken, "--json").stdout)["state"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "select"),
+    [
+        ([], "2:ncpus=32:mpiprocs=32:mem=1024mb:ngpus=1"),
+        (["--nodes", "8"], "8:ncpus=8:mpiprocs=8:mem=1024mb:ngpus=1"),
+        (["--cores-per-node", "16"], "4:ncpus=16:mpiprocs=16:mem=1024mb:ngpus=1"),
+    ],
+)
+def test_a_submitted_study_gets_room_for_each_of_its_steps(pbs, sizes, select):
+    pbs.write(
+        "study.yaml",
+        "description: {name: s}",
+        "batch: {type: pbs, bank: lab, queue: long}",
+        "steps:",
+        "  wide: {cmd: $(LAUNCHER) a, resources: {tasks: 64}}",
+        "  pair: {cmd: $(LAUNCHER) b, resources: {tasks: 2, nodes: 2}}",
+        "  gpu: {cmd: c, resources: {gpus: 1, mem: 1GiB}}",
+    )
+    script = pbs.sos("submit", "study.yaml", "-q", "it", "--dry", *sizes).stdout.splitlines()
+    assert {f"#PBS -l select={select}", "#PBS -A lab", "#PBS -q long"} <= set(script)
+    small = pbs.sos("submit", "study.yaml", "-q", "it", "--dry", "--nodes", "1", status=2)
+    assert "raise --nodes" in small.stderr

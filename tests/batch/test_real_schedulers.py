@@ -1,6 +1,7 @@
 """What only real Slurm and Grid Engine can show."""
 
 import re
+import time
 
 from tests.support.processes import wait_until
 from tests.support.shell import ROOT
@@ -24,14 +25,14 @@ def test_one_study_runs_on_slurm_on_sge_through_drmaa_and_locally(slurm):
         f"  simulate: {{cmd: '{where} # $(N)'}}",
         f"  blast: {{depends: [simulate], cmd: '{where}'}}",
         f"  sim-own: {{resources: {{adapter: local}}, cmd: '{where}'}}",
-        "  gather: {depends: [blast_*, sim-own], cmd: 'cat ../*/where ../*/*/where >all', post: touch posted}",
+        "  gather: {depends: [blast_*, sim-own], cmd: 'cat ../*/where ../*/*/where >all', post: touch end}",
     )
     unset = dict.fromkeys(("SGE_ROOT", "SGE_CELL", "DRMAA_LIBRARY_PATH", "GLIBC_TUNABLES"))
     slurm.shell.run(
         ["env", *(f"-u{name}" for name in unset), "sos-exec", "run", "study.yaml", "-q", "auto", "-o", "out"]
     )
     assert slurm.lines("out/gather/all") == ["-", "sge-", "sge-", "slurm-", "slurm-"]
-    assert (slurm.directory / "out/gather/posted").exists()
+    assert (slurm.directory / "out/gather/end").exists()
     systems = {name.partition("_")[0]: task["system"] for name, task in slurm.tasks().items()}
     assert systems == {"simulate": "big", "blast": "cell", "sim-own": None, "gather": "here"}
 
@@ -77,6 +78,9 @@ def test_a_requeued_job_is_waited_for_and_not_replaced(slurm):
     job = slurm.tasks()["1"]["job_id"]
     slurm.shell.run(["scontrol", "requeue", job])
     wait_until(lambda: slurm.ask([job]) == {job: "queued"})
+    # Slurm refuses to start a job again in the second in which it revoked its credential.
+    stopped = wait_until(lambda: list(slurm.jobs()[0].glob("exit")))[0].stat().st_mtime
+    wait_until(lambda: time.time() > stopped + 3)
     slurm.shell.run(["scontrol", "update", f"JobId={job}", "StartTime=now"])
     assert master.communicate(timeout=120)[0] == "done\n"
     assert len(slurm.jobs()) == 1

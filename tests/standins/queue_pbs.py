@@ -160,7 +160,8 @@ def qdel():
 if arguments == ["--version"]:
     print("Version: 6.1.3\nCommit: 0" if TORQUE else "pbs_version = 23.06.06")
     sys.exit()
-core.log_call(command, os.environ.get("PBS_DEFAULT", ""))
+if "PBS_JOBID" not in os.environ:  # a job asks about its own hosts
+    core.log_call(command, os.environ.get("PBS_DEFAULT", ""))
 if core.is_down():
     refusal = f"Connection refused\n{command}: cannot connect to server head (errno=15010)"
     core.fail(refusal, 162 if command == "qsub" else 255)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ class Line:
         self, name: str, settings: dict[str, Any], poll: float, loop: Loop, warn: Callable[[str], object]
     ) -> None:
         self.name = name
-        self.groups: list[Group] = []
+        self.groups: deque[Group] = deque()  # each that has tasks waiting, and some that had
         self.flights: dict[Flight, None] = {}  # an ordered set
         self.handing: Flight | None = None  # being submitted now
         self.silence: str | None = None  # the words with which it last failed to answer

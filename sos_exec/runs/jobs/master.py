@@ -50,6 +50,7 @@ class JobMaster:
         self._shares: dict[CommandSource, PoolShare] = {}
         self._routes: dict[tuple[object, ...], Group | None] = {}
         self._groups: dict[tuple[object, ...], Group] = {}
+        self._groups_of: dict[CommandSource, list[Group]] = {}
         self._earlier: dict[str, Flight] = {}  # by task: open jobs of earlier epochs, not yet asked for
         self._dropped: set[CommandSource] = set()
         self._last_news = time.monotonic()
@@ -108,19 +109,18 @@ class JobMaster:
         if source in self._shares or not isinstance(source, JobSource):
             self._pool.cancel(self._shares.get(source, source), kill)
         self._dropped.add(source)
-        for group in self._groups.values():
-            if group.waiting and group.waiting[0].source is source:
-                self._reports.unfinished -= len(group.waiting)
-                group.waiting.clear()
+        for group in self._groups_of.get(source, ()):
+            self._reports.unfinished -= len(group.waiting)
+            group.waiting.clear()
         for _, flight in self._flights() if kill else ():
             if any(ticket.source is source for ticket in flight.tickets.values()):
                 self._discard(flight)
 
     def waiting_reason(self, source: CommandSource) -> str:
-        for line in self._lines.values():
-            for group in line.groups:
-                if group.waiting and group.waiting[0].source is source:
-                    return self._sender.obstacle(line, group) or f"jobs are being submitted to {line.name}"
+        for group in self._groups_of.get(source, ()):
+            if group.waiting:
+                line = self._line_of(group)
+                return self._sender.obstacle(line, group) or f"jobs are being submitted to {line.name}"
         if isinstance(source, JobSource) and source not in self._shares:
             return ""
         return self._pool.waiting_reason(self._shares.get(source, source))
@@ -156,11 +156,17 @@ class JobMaster:
             self._lines[key] = Line(name, settings, poll, self.loop, self._driver.warn)
         return self._lines[key]
 
+    def _line_of(self, group: Group) -> Line:
+        site = group.destination.site
+        return self._line(site.name, site.settings, site.poll)
+
     def _place(self, ticket: Ticket) -> None:
         source = ticket.source
         if source in self._dropped:
             self._reports.unfinished -= 1
         elif group := self._group(source, ticket.wish):
+            if not group.waiting:
+                self._line_of(group).groups.append(group)
             group.waiting.append(ticket)
             self._pump_soon()
         else:
@@ -183,7 +189,7 @@ class JobMaster:
                 alike = (source, site.name, job._replace(name=""), *wish[1:3], id(wish.settings))
                 if alike not in self._groups:
                     self._groups[alike] = Group(destination)
-                    self._line(site.name, site.settings, site.poll).groups.append(self._groups[alike])
+                    self._groups_of.setdefault(source, []).append(self._groups[alike])
                 self._routes[key] = self._groups[alike]
         return self._routes[key]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sos_exec.runs.jobs.sizing import walltime_for, with_room
@@ -45,19 +46,12 @@ class Router:
             return None
         job = Job(wish.program, self._user, walltime=walltime_for(1, wish.walltime, timeout, self._options))
         job = with_room(job, wish.resources, self._options, 1)[0]
-        named: dict[str, Any] = {key: wish.settings.get(key) for key in _SITE_KEYS}
-        asked = job._replace(**named)
-        route = self._choose(wish, asked)
-        if route is None or route.system == POOL:
-            return None
-        site = self.catalog.site(route.system)
-        # A study written for one scheduler has a queue and a bank that mean nothing to another.
-        written_for = wish.settings.get("type") or "local"
-        if written_for in ("local", site.name) or _family(written_for) == _family(site.settings["type"]):
-            job = asked
-        destination = Destination(site, site.complete(job._replace(queue=route.queue or job.queue)))
-        site.options(destination.job, "/")  # a name that no header can hold is refused before anything runs
-        return destination
+        route = self._choose(wish, _as_written(job, wish.settings))
+        return (
+            None
+            if route is None or route.system == POOL
+            else addressed(job, route, wish.settings, self.catalog)
+        )
 
     def _choose(self, wish: Wish, job: Job) -> Route | None:
         if wish.adapter:
@@ -68,6 +62,23 @@ class Router:
         if self._route or not wish.system:
             return self._route
         return parse_route(wish.system, self.catalog, "batch type")
+
+
+def addressed(job: Job, route: Route, batch: Mapping[str, Any], catalog: Catalog) -> Destination:
+    """The job with its queue and bank: the route's, else the study's, else the system's."""
+    site = catalog.site(route.system)
+    # A study written for one scheduler has a queue and a bank that mean nothing to another.
+    written_for = batch.get("type") or "local"
+    if written_for in ("local", site.name) or _family(written_for) == _family(site.settings["type"]):
+        job = _as_written(job, batch)
+    job = site.complete(job._replace(queue=route.queue or job.queue))
+    site.options(job, "/")  # a name that no header can hold is refused before anything runs
+    return Destination(site, job)
+
+
+def _as_written(job: Job, batch: Mapping[str, Any]) -> Job:
+    named: dict[str, Any] = {key: batch.get(key) for key in _SITE_KEYS}
+    return job._replace(**named)
 
 
 def _family(kind: str) -> str:

@@ -37,8 +37,9 @@ class Sender:
         self._numbers = itertools.count(max(job_numbers(driver.run), default=0) + 1)
 
     def send_next(self, line: Line, then: Callable[[], object]) -> None:
-        group = next((group for group in line.groups if group.waiting), None)
-        if group is None or self.obstacle(line, group):
+        while line.groups and not line.groups[0].waiting:
+            line.groups.popleft()
+        if not line.groups or self.obstacle(line, group := line.groups[0]):
             return
         run, site = self._driver.run, group.destination.site
         tickets = [

@@ -101,13 +101,13 @@ class SentJob:
         """None while it is not over. `status` is None if the scheduler, when asked, did not know the job."""
         if self.traces.claim == WITHDRAWN:
             return Ending("killed", f"{self} was cancelled before it started")
-        if status and status.state in ("queued", "stuck", "running"):
-            return None  # even with an exit record: the scheduler may run it again
-        if self.alive and (status is None or status.state == "lost"):
-            return None  # a host that was given up may still be working
-        said = f": {status.reason}" if status and status.reason else ""
+        if self.alive:
+            return None  # whatever the scheduler says: a host that it gave up may still be working
         if "cancelled" in self.spool.names():
             return Ending("killed", f"{self} was cancelled")
+        if status and status.state in ("queued", "stuck", "running"):
+            return None  # even with an exit record: the scheduler may run it again
+        said = f": {status.reason}" if status and status.reason else ""
         if (status and status.state == "timeout") or self._ran_out_of_time():
             limit = f" of {format_duration(self.job.walltime)}" if self.job.walltime else ""
             return Ending("timeout", f"{self} reached its walltime{limit}")

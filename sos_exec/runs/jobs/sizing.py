@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from sos_exec.core.errors import InputError
 from sos_exec.core.resources import Resources
@@ -25,6 +26,37 @@ def with_room(job: Job, needs: Resources, options: Options, tasks: int | None = 
     on_each = 1 if is_spread else min(cores // needs.cores, math.ceil((tasks or cores * nodes) / nodes))
     job = job._replace(memory=needs.memory * on_each, gpus=needs.gpus * on_each)
     return job._replace(nodes=nodes, ranks=nodes * cores, cores=1), nodes * on_each
+
+
+def with_room_for_all(job: Job, needs: Mapping[Resources, int], options: Options) -> Job:
+    """One job in which any task of a study fits. `needs` says how many tasks ask for what."""
+    widest = options.cores_per_node
+    fitting = {
+        need._replace(cores=min(need.cores, widest)) if widest and need.shrink else need: count
+        for need, count in needs.items()
+    }
+    jobs = [with_room(job, need, options, count)[0] for need, count in fitting.items()] or [job]
+    job = job._replace(
+        memory=max(each.memory for each in jobs),
+        gpus=max(each.gpus for each in jobs),
+        exclusive=any(each.exclusive for each in jobs),
+    )
+    nodes = options.nodes or max(each.nodes for each in jobs)
+    if not (nodes or widest):
+        cores = max(each.cores for each in jobs)
+        return job._replace(
+            ranks=math.ceil(max(each.ranks * each.cores for each in jobs) / cores), cores=cores
+        )
+    if widest:
+        needed = max(math.ceil(each.ranks / max(widest // each.cores, 1)) for each in jobs)
+        nodes = options.nodes or max(nodes, needed)
+    per_node = max(each.cores * math.ceil(each.ranks / (each.nodes or nodes)) for each in jobs)
+    if max(each.nodes for each in jobs) > nodes or per_node > (widest or per_node):
+        raise InputError(
+            f"the study's widest steps need {max(nodes, *(each.nodes for each in jobs))} nodes "
+            f"of {per_node} cores; raise --nodes or --cores-per-node"
+        )
+    return job._replace(nodes=nodes, ranks=nodes * (widest or per_node), cores=1)
 
 
 def walltime_for(

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from sos_exec.core.errors import InputError, SosExecError
 from sos_exec.core.resources import Resources
-from sos_exec.runs.jobs.routing import user_name
+from sos_exec.runs.jobs.routing import addressed, user_name
 from sos_exec.runs.jobs.sent import SentJob, job_numbers, new_spool, script_for, spool_of
-from sos_exec.runs.jobs.sizing import with_room
-from sos_exec.runs.store import Run
+from sos_exec.runs.jobs.sizing import with_room, with_room_for_all
+from sos_exec.runs.jobs.task import program_of
+from sos_exec.runs.store import Run, command_text
 from sos_exec.systems.batch.catalog import Catalog, Site
-from sos_exec.systems.batch.dispatch import AUTO, POOL, Dispatch, parse_route
+from sos_exec.systems.batch.dispatch import AUTO, POOL, Dispatch, Route, parse_route
 from sos_exec.systems.batch.process import SystemProcess
 from sos_exec.systems.batch.system import Job
 from sos_exec.systems.config import load_config
@@ -45,29 +49,38 @@ class Submission(NamedTuple):
         return sent
 
 
-def plan_submission(run: Run, name: str, needs: Resources | None = None) -> Submission:
-    """Contacts nothing, and raises InputError where there is no system to go to.
-
-    `name` is what the dispatch table matches. The job has room for a task with these `needs`, by default
-    those of the options.
-    """
+def plan_submission(run: Run) -> Submission:
+    """Contacts nothing, and raises InputError where there is no system to go to."""
     options = run.options
+    stem = os.path.splitext(os.path.basename(run.copy))[0]
+    name = program_of(command_text(run)) if run.kind == "command" else stem
     job = Job(name, user_name(), walltime=options.walltime, comment=f"sos-exec run {run.id}")
-    job = with_room(job, needs or options.resources, options, 1 if run.kind == "command" else None)[0]
+    batch: Mapping[str, Any] = {}
+    if run.kind == "workflow":
+        needs, batch = _read_study(run)
+        job = with_room_for_all(job, needs, options)
+    else:
+        job = with_room(job, options.resources, options, 1 if run.kind == "command" else None)[0]
     catalog = Catalog(load_config(options.config))
     queue = options.queue or AUTO
-    route = (
-        None
-        if queue == POOL
-        else Dispatch(catalog).choose(job)
-        if queue == AUTO
-        else parse_route(queue, catalog)
-    )
-    if route is None or route.system == POOL:
+    if queue == AUTO:
+        route = Dispatch(catalog).choose(job)
+    else:
+        route = Route(POOL) if queue == POOL else parse_route(queue, catalog)
+    if route.system == POOL:
         raise InputError(
-            f"'{POOL}' means no job. Give -q a system, or store the work with --hold, or use `run`."
+            f"'{POOL}' means no job. Give -q a system, store the work with --hold, or use `run`."
         )
-    site = catalog.site(route.system)
-    submission = Submission(run, site, site.complete(job._replace(queue=route.queue)))
-    submission.script()  # a name that no header can hold is refused before anything is stored
-    return submission
+    return Submission(run, *addressed(job, route, batch, catalog))
+
+
+def _read_study(run: Run) -> tuple[Counter[Resources], Mapping[str, Any]]:
+    """How many of its tasks need what, and its `batch` block."""
+    from sos_exec.runs.study.memory import recall
+    from sos_exec.runs.study.planning import plan_run
+    from sos_exec.runs.study.routes import Routes
+    from sos_exec.systems.mpi.layout import reservation
+
+    plan = plan_run(run, run.file, recall(run), Routes(run.options._replace(queue=POOL)))
+    requests = (instance.request for instance in plan.instances)
+    return Counter(reservation(request.resources, request.launches) for request in requests), plan.batch

@@ -124,7 +124,8 @@ class JobHistory(History):
         return not job.has_all_results
 
     def _ending(self, job: SentJob) -> Ending | None:
-        return job.ending(self._answers.get(job.spool.path, JobStatus("queued")))
+        unanswered = JobStatus("queued" if job.traces.exit_code is None else "ended")
+        return job.ending(self._answers.get(job.spool.path, unanswered))
 
     def _note(self, job: SentJob) -> str | None:
         if ending := self._ending(job):
@@ -156,7 +157,8 @@ def ask_schedulers(histories: Sequence[JobHistory]) -> None:
         history._look()
         history._silence.clear()
         for job in history._jobs.values():
-            if history._is_open(job) and not history._ending(job) and not job.alive:
+            last_heard = history._answers.get(job.spool.path, JobStatus("queued"))
+            if history._is_open(job) and not job.alive and not job.ending(last_heard):
                 owners[job] = history
     for jobs in _by_system(owners):
         ids = [job.job_id for job in jobs if job.job_id]

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 
 from sos_exec.systems.batch.sge import cell_variables
 from sos_exec.systems.batch.system import Busy, Job, JobStatus, Refused, System, Unreachable
+from sos_exec.systems.batch.tools import hex_escaped, is_plain
 
 _ASKED_AT_ONCE = 25  # DRMAA has no call for many jobs, so they take turns
 _STATES = {
@@ -48,7 +49,7 @@ class Drmaa(System):
             template = session.createJobTemplate()
             try:
                 template.remoteCommand = "/bin/bash"
-                template.args = [script]
+                template.args = _arguments(script)
                 template.nativeSpecification = " ".join(options)
                 return str(session.runJob(template))
             finally:
@@ -107,7 +108,12 @@ class Drmaa(System):
         except errors.TryLaterException as error:
             raise Busy(str(error)) from None
         except errors.DrmaaException as error:
-            raise Refused(str(error)) from None
+            raise (Unreachable if "pbs_connect" in str(error) else Refused)(str(error)) from None
+
+
+def _arguments(script: str) -> list[str]:
+    """pbs-drmaa pastes arguments into a shell line between single quotes, and escapes nothing."""
+    return [script] if is_plain(script) else ["-c", f'exec bash "$(printf "{hex_escaped(script)}")"']
 
 
 class SgeDrmaa(Drmaa):

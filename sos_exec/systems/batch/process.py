@@ -52,7 +52,7 @@ class SystemProcess:
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
-        self._connection.send(settings)
+        self._connection.send((settings, sys.path))
         self._busy = self.broken = False
 
     def fileno(self) -> int:
@@ -143,7 +143,7 @@ class _Server:
 
 def serve(descriptor: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError), Connection(descriptor) as connection:
-        settings = connection.recv()
+        settings, sys.path[:] = connection.recv()  # a plugin is found as the master found it
         server = _Server(make_system(settings))
         while True:
             request, arguments = connection.recv()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 
 from sos_exec.systems.batch.catalog import Site
 from sos_exec.systems.batch.spool import STARTED, Spool
 from sos_exec.systems.batch.system import Job
+from sos_exec.systems.batch.tools import hex_escaped
 
 _SCRIPT = """\
 #!/bin/bash
@@ -16,7 +16,7 @@ _SCRIPT = """\
 spool={spool}
 cd "$spool" || exit 1
 ln -s {started} claim 2>/dev/null
-[ "$(readlink claim)" = {started} ] && [ ! -e closed ] || exit 0  # cancelled, or replaced by another job
+[ "$(readlink claim)" = {started} ] && [ ! -e cancelled ] && [ ! -e closed ] || exit 0
 rm -f exit
 exec >>job.log 2>&1
 
@@ -59,6 +59,4 @@ def environment_file(variables: Mapping[str, str]) -> str:
 
 def _quote(text: str) -> str:
     """Always one line: Grid Engine and LSF look for directives anywhere in a script."""
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+    return shlex.quote(text) if text.isprintable() else f"$'{hex_escaped(text)}'"

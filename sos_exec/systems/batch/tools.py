@@ -20,6 +20,11 @@ def is_plain(path: str) -> bool:
     return _PLAIN_PATH.fullmatch(path) is not None
 
 
+def hex_escaped(text: str) -> str:
+    """As bash's printf and $'...' read it."""
+    return "".join(f"\\x{byte:02x}" for byte in os.fsencode(text))
+
+
 class Reply(NamedTuple):
     command: str
     status: int

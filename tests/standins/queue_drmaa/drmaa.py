@@ -1,7 +1,8 @@
 """A stand-in for the `drmaa` package over pbs-drmaa or lsf-drmaa, on top of the stand-in queues.
 
 As captured from pbs-drmaa: directives in the command are ignored, the native specification is split at
-spaces and knows few options, and an id that never existed counts as failed.
+spaces and knows few options, arguments are put in quotes unescaped, and
+an id that never existed counts as failed.
 """
 
 import os
@@ -66,7 +67,7 @@ class Session:
         for word in words:
             if (word.startswith("-") and word not in OPTIONS) or '"' in word:
                 raise DrmaaException(f"code 14: Invalid native specification: {word}")
-        command = shlex.join([template.remoteCommand, *template.args])
+        command = template.remoteCommand + "".join(f" '{argument}'" for argument in template.args)
         script = f"#!/bin/sh\n{'#PBS' if IS_PBS else '#BSUB'} {shlex.join(words)}\nexec {command}\n"
         with tempfile.NamedTemporaryFile("w") as file:
             print(script, file=file, flush=True)
