@@ -9,6 +9,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	rm -rf build/demo
 	$(BIN)/sos-exec run examples/hello.yaml -o build/demo
+	cat build/demo/gather/all.txt
 	$(BIN)/sos-exec status build/demo
 	$(BIN)/sos-exec report build/demo -o build/demo/report.html
 

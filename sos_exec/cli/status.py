@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import shutil
 import sys
 from collections.abc import Iterable
+from typing import cast
 
 import click
 
@@ -50,6 +52,7 @@ def command(
 
     Works from any host that sees the run's files. An id may be shortened to any unique start.
     """
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # the locale may lack a letter
     history = None if run is None else open_history(run)
     if step is not None:
         _check_step(history, step)
@@ -66,7 +69,9 @@ def command(
             lines = (
                 status.run_lines(history, states, step, limit, width)
                 if history
-                else _run_list(states, as_json, screen.size()[1] - 3 if screen else limit, width, not turn)
+                else _run_list(
+                    states, as_json, max(1, screen.size()[1] - 3) if screen else limit, width, not turn
+                )
             )
             _show(lines, screen, is_last=bool(history and is_over(history)))
         sys.stdout.flush()

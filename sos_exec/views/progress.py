@@ -37,6 +37,8 @@ class _Progress(Display):
         self._screen = Screen(sys.stderr) if _owns_terminal() else None
         self._meter: Meter | None = None
         self._next_line = _FIRST_LINE
+        self._next_frame = 0.0
+        self._frame: list[str] = []
 
     def draw(self, run: Run, tally: Tally) -> None:
         elapsed = time.monotonic() - tally.started
@@ -53,7 +55,15 @@ class _Progress(Display):
                     self._next_line = elapsed + min(elapsed, _LONGEST_PAUSE)
                     print(self._meter.line(), file=sys.stderr, flush=True)
             elif self._screen.in_foreground() and not _reads_keyboard(run):
-                self._screen.draw(self._meter.frame(*self._screen.size()))
+                self._redraw(self._screen, self._meter)
+
+    def _redraw(self, screen: Screen, meter: Meter) -> None:
+        """Between readings the same lines return, so that busy output does not make them blink."""
+        if (began := time.monotonic()) >= self._next_frame:
+            self._frame = meter.frame(*screen.size())
+            # Thousands of steps make a frame costly, and this thread shares the GIL with the master.
+            self._next_frame = began + max(self.interval / 2, 20 * (time.monotonic() - began))
+        screen.draw(self._frame)
 
     def failure(self, task: Task, command: str) -> str:
         return describe_task(task, command)

@@ -68,7 +68,7 @@ def describe_task(task: Task, command: str | None) -> str:
     label += f" ({shorten(command, 60)})" if command else ""
     place = f" on {task.host}" if task.host else ""
     reason = _remark(task) or (_describe_exit(task.exit_code) if task.exit_code else "")
-    attempts = f", after {task.attempts} attempts" if task.attempts > 1 else ""
+    attempts = f" ({task.attempts} attempts)" if task.attempts > 1 else ""
     return f"{label} {task.state}{place}{': ' if reason else ''}{reason}{attempts}"
 
 

@@ -1,6 +1,7 @@
 """The command group, and `hosts`."""
 
 import json
+import re
 import sys
 
 import click
@@ -8,6 +9,7 @@ import pytest
 
 from sos_exec import __version__
 from sos_exec.cli.main import SUMMARIES, group
+from tests.support.shell import ROOT
 
 
 @pytest.mark.parametrize("name", SUMMARIES)
@@ -73,6 +75,13 @@ def test_hosts_prints_what_j_means(sos):
         "hosts": [{"name": "node1", "slots": 4}, {"name": "node2", "slots": None}],
     }
     assert sos(*words).stdout.endswith("4 slots on 1 host and all the cores of 1 more, from -j.\n")
+
+
+def test_the_examples_in_the_manual_print_what_they_show(shell):
+    examples = re.findall(r"```console\n\$ (.*?)\n(.*?)```", (ROOT / "docs/hosts.md").read_text(), re.S)
+    assert examples
+    for command, output in examples:
+        assert shell.run(command).stdout == output
 
 
 def test_hosts_says_where_they_came_from(sos, tmp_path):

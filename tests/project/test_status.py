@@ -82,6 +82,11 @@ def test_commands_cannot_steer_the_terminal(sos):
         assert "\\x1b[2J\\udcff" in sos(*words).stdout
 
 
+def test_a_letter_that_the_locale_lacks_is_escaped(sos):
+    run_list(sos, "true \u65e5\n")
+    assert "true \\u65e5" in sos("status", "out", env={"PYTHONIOENCODING": "latin-1"}).stdout
+
+
 def test_watch_redraws_in_place_and_ends_with_the_run(shell, terminal, study):
     run_id = shell.sos("run", "study.yaml", "-j", "2", "--detach").stdout.strip()
     screen = terminal(f"sos-exec status {run_id} --watch")
