@@ -17,7 +17,7 @@ from sos_exec.cli.options import (
     with_verbosity,
 )
 from sos_exec.cli.reading import complete_run
-from sos_exec.core.errors import SosExecError
+from sos_exec.core.errors import InputError, SosExecError
 
 EXAMPLES = """\b
 Example:
@@ -42,6 +42,11 @@ def command(run_ids: tuple[str, ...], verbose: bool, quiet: bool, **values: Any)
 
     choice = choose_or_move(given_options(values))
     runs = [continued(find_run(word), {**values, "queue": "none"}) for word in run_ids]
+    for run in runs[:-1]:
+        if run.kind == "program":  # the modules that it imports would stand in for the next one's
+            raise InputError(
+                f"run {run.id} is a Python program, which runs in this process: execute it last, or alone"
+            )
     status = 0
     for run in runs:
         try:

@@ -42,6 +42,9 @@ def launch(
     run: Run, choice: HostChoice, source: Source, verbosity: int, *, new: bool = False, detach: bool = False
 ) -> Ending:
     """Take a saved run through one epoch."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # or output would go to whatever is opened next
+        os.set_inheritable(fd, True)
+    os.close(fd)
     under_way = None
     if detach:
         from sos_exec.runs.detach import detach as go_to_background

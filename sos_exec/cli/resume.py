@@ -44,5 +44,7 @@ def command(run_id: str, detach: bool, verbose: bool, quiet: bool, **values: Any
     if choice is None and find_allocation(os.environ):
         choice = choose_hosts((), os.environ)
     os.environ.update(run.environment)
+    if run.kind == "program":  # it runs in this process, which has read the variable already
+        sys.path[:0] = filter(None, run.environment.get("PYTHONPATH", "").split(os.pathsep))
     choice = choice or choose_or_move(run.options)
     sys.exit(launch_again(run, choice, verbose - quiet, original=True, detach=detach).status)

@@ -25,11 +25,13 @@ def command(run_ids: tuple[str, ...], timeout: float | None) -> None:
 
     A run whose master died counts as status 1. Stored work is waited for until someone has executed it.
     """
-    from sos_exec.runs.control import wait_for
+    from sos_exec.runs.control import has_jobs, has_master, state_of, wait_for
     from sos_exec.runs.store import find_run
 
     started, status = time.monotonic(), 0
     for run in [find_run(word) for word in run_ids]:
+        if not has_master(run) and not has_jobs(run) and state_of(run) == "pending":
+            click.echo(f"sos-exec: waiting for someone to run `sos-exec execute {run.id}`", err=True)
         history = wait_for(run, timeout and timeout - (time.monotonic() - started))
         if history is None:
             click.echo(f"sos-exec: run {run.id} has not ended", err=True)

@@ -20,10 +20,14 @@ _KEEPER_SECONDS = 2 * STOP_GRACE  # for a dead master's own host to stop its tas
 
 # A process and not a thread: a master that is suspended, or whose program holds the GIL, still owns its run.
 # `read` returns when the master dies; the check of its pid covers a forked child that keeps the pipe open.
+# Such a master cannot answer a kill request either, so the pulse ends it, and its keeper stops the tasks.
 _PULSE = """
 trap '' HUP INT QUIT TERM USR1 USR2 ALRM XCPU
 umask 077
-while read -r -t "$2"; [ $? -gt 128 ] && kill -0 $PPID; do : >"$1/heartbeat"; done
+while read -r -t "$2"; [ $? -gt 128 ] && kill -0 $PPID; do
+    : >"$1/heartbeat"
+    [ -e "$1/kill" ] && (( SECONDS - ${asked:=$SECONDS} > $3 )) && kill -KILL $PPID
+done
 : >"$1/ended"
 """
 
@@ -40,7 +44,7 @@ class Claim:
         owner = Owner(os.uname().nodename, pid, this_machine(), birth_of(pid) or "", fence)
         try:
             write_file(self.epoch.file("owner"), json.dumps(owner).encode())
-            self._start_pulse(fence / _BEATS_PER_FENCE)
+            self._start_pulse(fence)
         except BaseException:
             self._mark_released()
             raise
@@ -57,12 +61,13 @@ class Claim:
             os.waitpid(self._pulse, 0)
         os.close(self._lifeline)
 
-    def _start_pulse(self, interval: float) -> None:
+    def _start_pulse(self, fence: float) -> None:
+        times = f"{fence / _BEATS_PER_FENCE:.3f}", f"{STOP_GRACE + fence:.0f}"
         line, self._lifeline = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
         self._pulse = os.posix_spawnp(
-            "bash",
-            ["sos-exec-pulse", "--norc", "-c", _PULSE, "pulse", self.epoch.path, f"{interval:.3f}"],
+            "/bin/bash" if os.path.exists("/bin/bash") else "bash",  # whatever PATH the run has
+            ["sos-exec-pulse", "--norc", "-c", _PULSE, "pulse", self.epoch.path, *times],
             {},
             file_actions=[(os.POSIX_SPAWN_DUP2, line, 0), *quiet],
             setpgroup=0,

@@ -8,7 +8,8 @@ from __future__ import annotations
 import itertools
 import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from zlib import crc32
 
 from sos_exec.runs.records import unseal
@@ -49,35 +50,17 @@ class CommandTable:
     def adopt(self, batches: Iterable[list[bytes]], highest_used: Callable[[], int]) -> array[int]:
         """The numbers of these commands, in order. The nth copy of a command keeps the nth copy's number."""
         order = array("q")
-        unmatched: Iterator[int] = iter(self.numbers())
-        spare: dict[bytes, list[int]] | None = None
+        earlier = _Matcher(self.numbers(), self._command)
+        reserved = False
         for batch in batches:
-            if spare is None:  # an unedited list needs no index
-                for position, command in enumerate(batch):
-                    number = next(unmatched, 0)
-                    if not number or self._command(number) != command:
-                        spare = self._index([number, *unmatched] if number else [])
-                        self._starts.extend([-1] * (highest_used() + 1 - len(self._starts)))
-                        batch = batch[position:]
-                        break
-                    order.append(number)
-                else:
-                    continue
-            if not spare:
-                order.extend(self.append(batch))
-                continue
-            kept = [numbers.pop() if (numbers := spare.get(command)) else 0 for command in batch]
-            new = iter(self.append([line for line, number in zip(batch, kept, strict=True) if not number]))
-            order.extend(number or next(new) for number in kept)
+            kept = [earlier.take(command) for command in batch]
+            new = [command for command, number in zip(batch, kept, strict=True) if not number]
+            if new and not reserved:  # the journal may know numbers that damage has taken from this file
+                self._starts.extend([-1] * (highest_used() + 1 - len(self._starts)))
+                reserved = True
+            added = iter(self.append(new))
+            order.extend(number or next(added) for number in kept)
         return order
-
-    def _index(self, numbers: list[int]) -> dict[bytes, list[int]]:
-        index: dict[bytes, list[int]] = {}
-        for number in numbers:
-            index.setdefault(self._command(number), []).append(number)
-        for copies in index.values():
-            copies.reverse()
-        return index
 
     def _command(self, number: int) -> bytes:
         """Commands are mostly asked for in order, so one read serves many."""
@@ -102,6 +85,42 @@ class CommandTable:
                     number = int(record[0])
                     if number > len(starts):
                         starts.extend([-1] * (number - len(starts)))
-                    starts[number : number + 1] = array("q", [offset])
+                    if number == len(starts):
+                        starts.append(offset)
                 offset += len(line)
         self._torn = not line.endswith(b"\n")
+
+
+class _Matcher:
+    """Gives out the number of each earlier command once. A dict of a million commands would take 250 MB."""
+
+    def __init__(self, numbers: array[int], command_of: Callable[[int], bytes]) -> None:
+        self._numbers = numbers
+        self._command_of = command_of
+        self._unedited = 0  # so many have matched in order, and need no index
+        self._keys: array[int] | None = None  # sorted: a checksum, then 32 bits of number
+        self._taken = array("I")  # at the first key of each checksum: how many of those are given out
+
+    def take(self, command: bytes) -> int:
+        """0 if it is new."""
+        if self._keys is None:
+            if self._unedited == len(self._numbers):
+                return 0
+            if self._command_of(number := self._numbers[self._unedited]) == command:
+                self._unedited += 1
+                return number
+            rest = self._numbers[self._unedited :]
+            self._keys = array("Q", sorted(crc32(self._command_of(number)) << 32 | number for number in rest))
+            self._taken = array("I", [0]) * len(rest)
+        keys, checksum = self._keys, crc32(command)
+        first = bisect_left(keys, checksum << 32)
+        if first == len(keys) or keys[first] >> 32 != checksum:
+            return 0
+        at = free = first + self._taken[first]
+        while at < len(keys) and keys[at] >> 32 == checksum:
+            if self._command_of(number := keys[at] & 0xFFFFFFFF) == command:
+                keys[free : at + 1] = keys[at : at + 1] + keys[free:at]  # differ only if checksums collide
+                self._taken[first] += 1
+                return number
+            at += 1
+        return 0

@@ -71,7 +71,7 @@ def kill(run: Run) -> bool:
     if epoch and not stopped:
         raise SosExecError(
             f"run {run.id}{epoch.owner().where} has not stopped after {_KILL_PATIENCE:.0f} s. "
-            "The request stands; if that process is suspended or stuck, end it there."
+            "The request stands, and takes effect when its host sees these files again."
         )
     return bool(epoch or cancelled)
 

@@ -33,7 +33,7 @@ class ProgramRecording(Recording):
         self.journal.plan(SINGLE_TASK, earlier=done)
         if done:
             return 0
-        host, start = os.uname().nodename, time.time()
+        host, pid, start = os.uname().nodename, os.getpid(), time.time()
         # A detached program writes to the run's log, both streams together.
         output = Piece(self.run.log, os.path.getsize(self.run.log)) if self.launch.detached else None
         self.journal.started(_NAME, "", 1, host, stdout=output)
@@ -49,7 +49,10 @@ class ProgramRecording(Recording):
             options=(self.options.resources, self.options.policy),
         )
         self.stopper.wake = lambda: None
-        sys.stdout.flush()
+        if sys.stdout and not sys.stdout.closed:
+            sys.stdout.flush()
+        if os.getpid() != pid:  # the program has forked, and this child has no part in the record
+            os._exit(status)
         usage = resource.getrusage(resource.RUSAGE_SELF)
         cause = "killed" if self.stop_reason else "exit"
         cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024

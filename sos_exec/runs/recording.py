@@ -20,7 +20,7 @@ from sos_exec.runs.options import Options
 from sos_exec.runs.printer import Printer
 from sos_exec.runs.records import STDERR
 from sos_exec.runs.stopping import Stopped, Stopper, stop_time
-from sos_exec.runs.store import Run, remove_run, storage_error, storing
+from sos_exec.runs.store import Run, abandon_run, home, storage_error, storing
 from sos_exec.runs.work import Display
 from sos_exec.systems.allocation import HostChoice, task_environment
 
@@ -100,7 +100,7 @@ class Recording(Observer):
                 if self._begun:
                     error = self._end(status, error)
         if isinstance(error, InputError) and self.launch.new and not self._anything_ran():
-            remove_run(self.run, unmark=True)
+            abandon_run(self.run)
         elif self._begun and shown and not isinstance(error, StorageError):
             with contextlib.suppress(OSError):  # the terminal may be gone
                 self.launch.display.finish(self.run, self.journal.tally, status)
@@ -128,6 +128,8 @@ class Recording(Observer):
             ends.append(self._started + self.options.walltime)
         if ends:
             self.stopper.deadline = stop_time(min(ends), self.options.grace, self._started)
+            if self.stopper.deadline <= self._started:
+                self.warn("the walltime ends within --grace from now, which leaves no time to work")
         if uses_pool and choice.source == "default":
             self.notice(f"using {choice.hosts[0].slots} slots on this host; -j chooses others")
         for text in self.allocation.notices if self.allocation else ():
@@ -172,10 +174,8 @@ class Recording(Observer):
 
     def _attempt(self) -> tuple[int, SosExecError | None]:
         try:
-            try:
+            with self.stopper.interrupting():
                 return self.perform(), None
-            finally:
-                self.stopper.wake = lambda: None
         except KeyboardInterrupt:
             self.stop("interrupt")
         except Stopped:
@@ -220,6 +220,8 @@ def _enter_directory(run: Run) -> None:
             return
     except FileNotFoundError:
         pass
+    if "SOS_EXEC_HOME" in os.environ:
+        os.environ["SOS_EXEC_HOME"] = home()  # it may be relative
     try:
         os.chdir(run.directory)
     except OSError as error:

@@ -19,6 +19,7 @@ ACTIVE = ("submitted", "running")
 STDOUT, STDERR = 1, 2
 
 to_json = json.JSONEncoder(separators=(",", ":")).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 class Piece(NamedTuple):
@@ -95,6 +96,7 @@ def encode_event(event: Mapping[str, Any]) -> bytes:
 
 
 _DEFAULTS = Task("")
+_PIECES = (Task._fields.index("stdout"), Task._fields.index("stderr"))
 
 
 def encode_task(task: Task) -> bytes:
@@ -105,14 +107,12 @@ def encode_task(task: Task) -> bytes:
 
 
 def decode_task(name: str, payload: bytes) -> Task:
-    fields = json.loads(payload.decode())[: len(_DEFAULTS) - 1]
+    fields = [name, *_from_json(payload.decode())[0]]
+    fields += _DEFAULTS[len(fields) :]
     for position in _PIECES:
-        if position < len(fields) and fields[position]:
-            fields[position] = Piece(*fields[position])
-    return Task(name, *fields)
-
-
-_PIECES = (Task._fields.index("stdout") - 1, Task._fields.index("stderr") - 1)
+        if fields[position]:
+            fields[position] = Piece._make(fields[position])
+    return Task._make(fields[: len(_DEFAULTS)])
 
 
 def unseal(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bytes] | None]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sos_exec.runs.epochs import Epoch
@@ -34,6 +35,10 @@ def stop_time(end: float, grace: float | None, now: float) -> float:
     return end - (min(_DEFAULT_GRACE, max(0, end - now) / 10) if grace is None else grace)
 
 
+def _nothing() -> None:
+    pass
+
+
 class Stopper:
     """While entered, turns signals and what its thread notices into one request to stop."""
 
@@ -41,7 +46,7 @@ class Stopper:
         self.reason: str | None = None
         self.status: int | None = None  # None where the tasks decide it
         self.deadline: float | None = None  # in seconds since the epoch
-        self.wake: Callable[[], object] | None = None  # None: raise in the main thread instead
+        self.wake: Callable[[], object] | None = _nothing  # None: raise in the main thread instead
         self.files: list[int] = []  # kept in step with the disk, in this order
         self.sync_error: OSError | None = None
         self._epoch = epoch
@@ -61,11 +66,21 @@ class Stopper:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.wake = lambda: None
         self._over.set()
         self._thread.join()
         for number, handler in self._replaced.items():
             signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """Within this, and until `wake` is set, a request to stop raises Stopped or KeyboardInterrupt."""
+        try:
+            self.wake = None
+            if self.reason:
+                raise Stopped
+            yield
+        finally:
+            self.wake = _nothing
 
     def request(self, reason: str, status: int | None = None) -> None:
         """From any thread. The first reason stands, unless a later one says more."""

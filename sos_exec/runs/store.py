@@ -206,14 +206,18 @@ def take_directory(run: Run, directory: str) -> None:
         ) from error
 
 
-def remove_run(run: Run, unmark: bool = False) -> None:
-    """With `unmark`, its output directory becomes free for another run."""
+def remove_run(run: Run) -> None:
     import shutil
 
-    if unmark and run.options.output:
-        with contextlib.suppress(OSError, InputError):
-            if find_run(run.options.output).id == run.id:
-                os.unlink(os.path.join(run.options.output, MARKER))
     with storing(run.path):
         os.unlink(os.path.join(run.path, "run.json"))  # first, so that nobody finds half a run
         shutil.rmtree(run.path)
+
+
+def abandon_run(run: Run) -> None:
+    """Undo a run that was refused: its record goes, and its output directory is free for the next try."""
+    with contextlib.suppress(OSError, InputError):
+        if run.options.output and find_run(run.options.output).id == run.id:
+            os.unlink(os.path.join(run.options.output, MARKER))
+    with contextlib.suppress(StorageError):  # NFS keeps a file that is still open; the refusal matters more
+        remove_run(run)

@@ -4,6 +4,7 @@ import signal
 
 from tests.runs.support import GATED, history, only_run, tally, wait_for_counts, wait_for_file, write_list
 from tests.support.processes import wait_until
+from tests.support.shell import BIN
 
 WHERE = "echo $SOS_EXEC_TASK >>ran; echo $SOS_EXEC_TASK $(hostname)"
 
@@ -74,7 +75,7 @@ def test_a_really_full_disk(cluster, tmp_path):
 
 def test_the_warning_of_grid_engine_stops_a_job_with_status_75(batch_cluster, sos, tmp_path):
     run_id = sos("submit", write_list(tmp_path, GATED), "--hold", "--retries", "2").stdout.strip()
-    (tmp_path / "job.sh").write_text(f"trap : USR1 USR2\nsos-exec execute {run_id}\necho $? >status\n")
+    (tmp_path / "job.sh").write_text(f"trap : USR1 USR2\n{BIN}/sos-exec execute {run_id}\necho $? >status\n")
     job = batch_cluster.head.run("qsub -terse -notify -cwd -V -S /bin/bash job.sh").stdout.strip()
     wait_for_counts(running=1)
     batch_cluster.head.run(["qdel", job])

@@ -167,7 +167,7 @@ def test_edits_keep_the_numbers_of_unchanged_commands(run):
     rng = random.Random(1)
     numbers = {}  # by command and which copy of it
     for _ in range(200):
-        commands = [b"c%d" % rng.randrange(6) for _ in range(rng.randrange(12))]
+        commands = rng.choices([b"a", b"b", b"c", b"plumless", b"buckeroo"], k=rng.randrange(12))  # one CRC
         cut = rng.randint(0, len(commands))
         order = CommandTable(run).adopt([commands[:cut], commands[cut:]], int)
         for position, (command, number) in enumerate(zip(commands, order, strict=True)):

@@ -164,6 +164,13 @@ def test_a_full_stdout_is_an_error_and_the_output_stays(shell, sos, tmp_path):
     assert tally(tmp_path / "ran") == {"x": 1}
 
 
+def test_closed_descriptors_do_no_harm(shell, tmp_path):
+    write_list(tmp_path, "echo out; echo err >&2")
+    shell.run("sos-exec run list.txt -o kept <&- >&- 2>&-")
+    assert (history().state, history().warnings) == ("completed", [])
+    assert (tmp_path / "kept" / "stdout.1").read_text() == "out\n"
+
+
 def test_awkward_paths(sos, tmp_path):
     directory = tmp_path / "a 'b\" $c *é"
     directory.mkdir()

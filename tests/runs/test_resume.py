@@ -80,7 +80,7 @@ def test_resume_waits_until_the_tasks_of_a_dead_master_are_gone(shell, sos, tmp_
     sos("resume", only_run().id)
 
 
-def test_a_suspended_master_still_owns_its_run(halfway, sos, tmp_path):
+def test_a_suspended_master_owns_its_run_until_it_is_killed(halfway, sos, tmp_path):
     process = halfway(env={"SOS_EXEC_FENCE": "1"})
     process.send_signal(signal.SIGSTOP)
     epoch = history().epoch
@@ -88,9 +88,9 @@ def test_a_suspended_master_still_owns_its_run(halfway, sos, tmp_path):
         beat = epoch.last_beat()
         wait_until(lambda beat=beat: epoch.last_beat() != beat)
     assert history().state == "running"
-    process.send_signal(signal.SIGCONT)
-    (tmp_path / "go").touch()
-    assert process.communicate()[0] == WHOLE
+    sos("kill", only_run().id)
+    assert process.wait() == -signal.SIGKILL
+    assert_resumes(sos, tmp_path)
 
 
 def test_nohup_is_honoured(halfway, tmp_path):
