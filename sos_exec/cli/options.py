@@ -34,7 +34,12 @@ TIME = Quantity("time", parse_duration)
 
 
 def _count(text: str, least: int = 1) -> dict[str, Any]:
-    return {"type": click.IntRange(least, 2**31), "metavar": "N", "help": text}
+    def parse(word: str) -> int:
+        if not (word.isdecimal() and len(word) < 10 and int(word) >= least):
+            raise InputError(f"{word!r} is not a whole number from {least} to 999999999")
+        return int(word)
+
+    return {"type": Quantity("number", parse, zero=True), "metavar": "N", "help": text}
 
 
 def _text(metavar: str, text: str, **more: Any) -> dict[str, Any]:

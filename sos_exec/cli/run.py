@@ -21,7 +21,7 @@ EXAMPLES = """\b
 Examples:
   sos-exec run study.yaml -j node1:4 node2:4
   sos-exec run commands.txt -j 8 --keep-order > results.txt
-  ls *.fastq | sed 's/^/gzip /' | sos-exec run -
+  printf 'gzip %q\\n' *.fastq | sos-exec run -
   sos-exec run simulate.py -j @hostfile -- --samples 1000"""
 
 

@@ -11,12 +11,14 @@ from sos_exec.core.errors import InputError, StorageError
 from sos_exec.core.resources import Share
 from sos_exec.engine.commands import Outcome
 from sos_exec.runs.command_table import CommandTable
+from sos_exec.runs.environment import RECORDED
 from sos_exec.runs.epochs import Epoch
 from sos_exec.runs.history import History, summarise
 from sos_exec.runs.journal import Journal
 from sos_exec.runs.options import Options
 from sos_exec.runs.records import Piece, Step, Task, encode_event
 from sos_exec.runs.store import FORMAT, find_run, new_run, save_run
+from tests.support.shell import ROOT
 
 NAMES = ["plain", 'quote"d', "tab\tbed", "line\nbreak", "zéro\0", "\udcff", *map(str, range(6))]
 
@@ -173,6 +175,12 @@ def test_edits_keep_the_numbers_of_unchanged_commands(run):
         for position, (command, number) in enumerate(zip(commands, order, strict=True)):
             assert numbers.setdefault((command, commands[:position].count(command)), number) == number
     assert len(set(numbers.values())) == len(numbers)
+
+
+def test_the_manual_has_the_format_and_the_recorded_variables():
+    manual = (ROOT / "docs" / "runs.md").read_text()
+    assert ", ".join(Task._fields[1:]) in " ".join(manual.split())
+    assert not [name for name in RECORDED if f"`{name}`" not in manual]
 
 
 def test_a_run_stored_in_format_1_opens_and_continues(sos, home, tmp_path):

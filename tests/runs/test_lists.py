@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 from sos_exec.runs.output import read_piece
 from sos_exec.runs.records import STDOUT
@@ -123,6 +124,35 @@ def test_a_slow_reader_holds_up_nothing_and_costs_no_memory(shell, tmp_path):
     assert peak_memory(process.pid) < size / 2
     assert sum(map(len, iter(lambda: process.stdout.read(1 << 20), b""))) == size + 200 * 50_000
     assert process.wait() == 0
+
+
+SMALL_LIMITS = """
+from sos_exec.cli.main import main
+from sos_exec.runs.lists import work
+work._HANDED_OVER, work._UNPRINTED, work._READ_AHEAD, work._REPLAY_AT_ONCE, work.BLOCK = 8, 10, 10, 3, 64
+main()
+"""
+
+
+def test_a_run_holds_back_when_too_much_waits_to_be_printed(shell, tmp_path):
+    """With the limits made small, so that a short stream meets them all."""
+    lines = [f"{GATED}; echo 1", *(f"test {n % 7} != 0 -o -e again && echo {n}" for n in range(2, 101))]
+    command = [sys.executable, "-c", SMALL_LIMITS]
+    process = shell.start([*command, "run", "-", "-k", "-j", "2"], stdin=subprocess.PIPE)
+    process.stdin.write("\n".join(lines))
+    process.stdin.close()
+
+    def held_back():
+        now = history()
+        return any("not been printed" in (now.waiting_reason(task) or "") for task in now.tasks())
+
+    wait_until(held_back)
+    assert history().counts()["completed"] < 25 and history().steps[""].size < 50
+    (tmp_path / "go").touch()
+    assert process.stdout.read().split() == [str(n) for n in range(1, 101) if n % 7]
+    assert process.wait() == 1
+    (tmp_path / "again").touch()
+    assert shell.run([*command, "resume", only_run().id]).stdout.split() == [str(n) for n in range(1, 101)]
 
 
 def test_ctrl_c_works_while_nobody_reads(shell, tmp_path):

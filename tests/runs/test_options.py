@@ -52,6 +52,7 @@ def test_bare_numbers_are_seconds_for_a_timeout_and_minutes_for_a_walltime():
         ("run .", "is a directory"),
         ("run list.txt --mem 4", "needs a unit"),
         ("run list.txt --timeout 0", "more than 0"),
+        ("run list.txt --cores 0", "whole number from 1"),
         ("run list.txt --hashws", "does not apply to a command list"),
         ("run list.txt --nodes 2", "add -q"),
         ("run list.txt --shell no-such-shell", "no-such-shell"),
