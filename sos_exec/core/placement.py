@@ -12,10 +12,11 @@ from sos_exec.core.resources import Capacity, Placement, Resources, Share
 class Space:
     """One host's free resources."""
 
-    __slots__ = ("capacity", "cores", "earmark", "gpus", "latency", "memory", "name", "stamp")
+    __slots__ = ("capacity", "cores", "earmark", "gpus", "latency", "memory", "name", "position", "stamp")
 
-    def __init__(self, name: str, capacity: Capacity) -> None:
+    def __init__(self, name: str, capacity: Capacity, position: int) -> None:
         self.name = name
+        self.position = position  # in the user's list
         self.capacity = capacity
         self.cores = capacity.slots  # below zero while a task that was waiting shares a slot
         self.memory = capacity.memory
@@ -93,8 +94,8 @@ class Cluster:
         self._shrunk: dict[Resources, Resources] = {}
         self._open: OrderedDict[str, Space] = OrderedDict()  # with a free core; latest change last
 
-    def add(self, name: str, capacity: Capacity) -> None:
-        space = self.spaces[name] = Space(name, capacity)
+    def add(self, name: str, capacity: Capacity, position: int = 0) -> None:
+        space = self.spaces[name] = Space(name, capacity, position)
         self.slots += capacity.slots
         self.free_cores += capacity.slots
         self._shrunk.clear()
@@ -129,7 +130,10 @@ class Cluster:
         spaces: Iterable[Space] = self._open.values()
         if changed_since and need.ranks == 1 and need.nodes <= 1:
             spaces = itertools.takewhile(lambda s: s.stamp > changed_since, reversed(self._open.values()))
-        return choose(need, spaces, room)
+        choice = choose(need, spaces, room)
+        if choice and len(choice) > 1:
+            choice.sort(key=lambda pair: pair[0].position)
+        return choice
 
     def take(self, need: Resources, choice: Choice) -> Placement:
         shares = []

@@ -226,7 +226,7 @@ class Agent:
             )
         from sos_exec.engine.processes import end_families
 
-        end_families([worker.pid for worker in self._workers.values() if worker.pid])
+        end_families([worker.pid for worker in self._workers.values() if worker.pid], self._keeper.grace)
         raise HostError(f"{self._name}: the process that keeps its workers has ended{account}")
 
     def _start_overdue(self) -> None:

@@ -5,22 +5,23 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]
 import errno
 import os
+import resource
 import select
 import time
 
 from sos_exec.engine.board import CURSOR, STOP, WorkerBoard
 from sos_exec.engine.channel import Channel
 from sos_exec.engine.direct import direct_call
-from sos_exec.engine.worker import BLAS_THREAD_VARIABLES, TaskVariables, enter_host
+from sos_exec.engine.task_environment import BLAS_THREAD_VARIABLES, TaskVariables, enter_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from resource import struct_rusage
     from typing import Any
 
-    from sos_exec.engine.worker import Grant
+    from sos_exec.engine.task_environment import Grant
 
 _PIECE = 1 << 16
+_PROMPT = 0.5  # output waits at most about this long, so that it can be followed
 _TAIL = 2048
 _GRACE = 5.0
 _LINGER = 1.0  # for output from what a command left in the background, such as `> >(tee log)`
@@ -53,7 +54,7 @@ class CommandRunner:
         signal.signal(signal.SIGTERM, self._on_term)
         # The state of the command that is running.
         self._batch = self._pid = 0
-        self._ended: tuple[int, struct_rusage] | None = None
+        self._ended: tuple[int, resource.struct_rusage] | None = None
         self._pipes: dict[int, int] = {}
         self._output = [b"", b"", b""]  # by stream: not yet sent
         self._tail = b""
@@ -106,6 +107,8 @@ class CommandRunner:
             code = os.waitstatus_to_exitcode(status)
             code = code if code >= 0 else 128 - code
             cpu, peak = (usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024) if usage else (0.0, 0)
+        if peak <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024:
+            peak = 0  # the kernel starts a child's count at its parent's, so a smaller peak is not known
         seconds = time.monotonic() - began
         self._close_pipes()
         pid, self._pid = self._pid, 0
@@ -175,9 +178,13 @@ class CommandRunner:
     def _wait(self, ticket: int) -> bool:
         """Whether the agent had it stopped."""
         cells = self._board.cells
-        others = False
+        others, sent_at = False, time.monotonic()
         while self._ended is None and cells[STOP] != ticket:
-            self._pump(None)
+            self._pump(_PROMPT if any(self._output) else None)
+            if time.monotonic() - sent_at >= _PROMPT:
+                sent_at = time.monotonic()
+                self._send_output(1)
+                self._send_output(2)
             others = self._reap()
         stopped = self._ended is None
         deadline = time.monotonic() + _LINGER
@@ -228,6 +235,10 @@ class CommandRunner:
             self._tail = (self._tail + data)[-_TAIL:]
         self._output[stream] += data
         if len(self._output[stream]) >= _PIECE:
+            self._send_output(stream)
+
+    def _send_output(self, stream: int) -> None:
+        if self._output[stream]:
             try:
                 self._channel.send(("output", self._batch, stream, self._output[stream]))
             except ConnectionError:

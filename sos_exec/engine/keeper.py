@@ -21,6 +21,7 @@ class Keeper:
 
     def __init__(self, fd: int, pid: int | None = None, log: int | None = None, command: str = "") -> None:
         self.fd = fd
+        self.grace = 5.0  # from TERM to KILL
         self.pid, self._log, self._command = pid, log, command
 
     @classmethod
@@ -35,7 +36,9 @@ class Keeper:
             os.close(ours)
             KeeperProcess(theirs, agent, grace).serve()
         os.close(theirs)
-        return cls(ours)
+        keeper = cls(ours)
+        keeper.grace = grace
+        return keeper
 
     @classmethod
     def spawn(cls, environment: dict[str, str], python: str | None, prolog: str | None) -> Keeper:

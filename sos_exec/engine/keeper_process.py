@@ -154,6 +154,8 @@ class KeeperProcess:
             self._dead.clear()
 
     def _press(self, spare: set[int]) -> bool:
+        if self._sweep is None and _has_only(spare):
+            return False
         from sos_exec.engine.processes import Termination, descendants
 
         self._sweep = self._sweep or Termination(self._grace)
@@ -173,6 +175,15 @@ class KeeperProcess:
         while self._reap() and self._press(spare=set()):
             self._doze(0.02)
         self._reap()
+
+
+def _has_only(children: set[int]) -> bool:
+    """The usual case, answered without importing psutil and reading the whole process table."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as listing:
+            return children.issuperset(map(int, listing.read().split()))
+    except FileNotFoundError:  # a kernel built without it
+        return False
 
 
 def main() -> None:

@@ -145,7 +145,7 @@ class Master:
             self._checked.add(resources)
 
     def waiting_reason(self, source: Source) -> str:
-        return self.hosts.waiting_reason(source.series.resources)
+        return f"waiting for {self.hosts.awaited(source.series.resources)}"
 
     def received(self, message: Message, blobs: Sequence[Blob]) -> None:
         if not self._closed or message[0] == "printed":

@@ -146,7 +146,7 @@ class PoolHosts:
             )
         return None
 
-    def waiting_reason(self, need: Resources) -> str:
+    def awaited(self, need: Resources) -> str:
         from sos_exec.engine.wording import describe_need
 
         if self._cluster.could_fit(need):
@@ -191,7 +191,7 @@ class PoolHosts:
         self._lost.pop(name, None)
         for message, blobs in self._standing:
             send(message, blobs)
-        self._cluster.add(name, capacity)
+        self._cluster.add(name, capacity, number)
         self._master.scheduler.hosts_changed()
         self._master.observer.host_up(name, capacity)
         if name not in self._known.spaces:

@@ -48,8 +48,8 @@ def over_their_limits(limits: dict[int, tuple[int, bool]]) -> list[int]:
     ]
 
 
-def end_families(subreapers: Collection[int], grace: float = 5.0) -> None:
-    """End these processes and all below them. They are held still and go last, so none escapes."""
+def end_families(subreapers: Collection[int], grace: float) -> None:
+    """End these processes and all below them. They are paused and go last, so none escapes."""
     parents = [
         process for children in family_tree().values() for process in children if process.pid in subreapers
     ]

@@ -1,4 +1,4 @@
-"""The start of a worker, and the environment its tasks get."""
+"""The start of a worker."""
 
 from __future__ import annotations
 
@@ -12,12 +12,7 @@ from sos_exec.engine.libc import adopt_orphans
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
-    # The attempt; cores on this host and for each rank; GPUs; and the host file of a task with several hosts.
-    Grant = tuple[int, int, int, tuple[str, ...], str | None]
-
-BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+    from collections.abc import Callable
 
 
 def prepare_worker(calls: bool, socket: int, board: int, *output: int) -> Callable[[], None]:
@@ -50,44 +45,3 @@ def prepare_worker(calls: bool, socket: int, board: int, *output: int) -> Callab
         sys.exit(0)  # the ordinary way out, which flushes the files that tasks have left open
 
     return run
-
-
-def enter_host(name: str, directory: str, environment: Mapping[str, str | None]) -> None:
-    for key, value in environment.items():
-        if value is None:
-            os.environ.pop(key, None)
-        else:
-            os.environ[key] = value
-    os.environ.pop("SOS_EXEC_HOSTFILE", None)  # an outer run's
-    os.environ.update(SOS_EXEC_HOST=name, PWD=directory)
-    os.chdir(directory)
-
-
-class TaskVariables:
-    """The variables that tell a task what it has been given."""
-
-    def __init__(self) -> None:
-        self._inherited = dict(os.environ)
-        self._hostfile: int | None = None
-
-    def of(self, grant: Grant) -> dict[str, str]:
-        attempt, cores, threads, gpus, hosts = grant
-        variables = {"SOS_EXEC_ATTEMPT": str(attempt), "SOS_EXEC_CORES": str(cores)}
-        # BLAS libraries fall back on OMP_NUM_THREADS, so where the user has set that, it rules them all.
-        # An outer run's counts are not the user's.
-        outer = "SOS_EXEC_CORES" in self._inherited
-        if outer or "OMP_NUM_THREADS" not in self._inherited:
-            for name in ("OMP_NUM_THREADS", *BLAS_THREAD_VARIABLES):
-                if outer or name not in self._inherited:
-                    variables[name] = str(threads)
-        if gpus:
-            from sos_exec.engine.facts import gpu_variables
-
-            variables.update(gpu_variables(gpus, self._inherited))
-        if hosts:
-            if self._hostfile is not None:
-                os.close(self._hostfile)
-            self._hostfile = os.memfd_create("sos-exec-hosts")  # leaves nothing behind, however we end
-            os.write(self._hostfile, hosts.encode())
-            variables["SOS_EXEC_HOSTFILE"] = f"/proc/{os.getpid()}/fd/{self._hostfile}"
-        return variables

@@ -129,7 +129,7 @@ def test_another_python_version_is_named_with_its_host(anywhere):
     anywhere.python(f"""
         from sos_exec import Executor
         with Executor(HOSTS, prolog="export PYTHONPATH={pretender.parent}") as pool:
-            with raises(RuntimeError, "runs Python 3.2, but the caller runs 3.{sys.version_info[1]}") as caught:
+            with raises(RuntimeError, "Python 3.2, but the caller runs 3.{sys.version_info[1]}") as caught:
                 pool.submit(abs, 1).result()
         assert str(caught[0]).split()[0] in ("localhost", "node2", "node3")
     """)

@@ -17,7 +17,8 @@ def test_the_scripts_own_classes_come_back_untouched(anywhere):
                 return Point(self.x * SCALE)
         method = Point.scaled
         with Executor(HOSTS) as pool:
-            assert list(pool.map(Point.scaled, map(Point, range(3000)))) == [Point(2 * i) for i in range(3000)]
+            points = pool.map(Point.scaled, map(Point, range(3000)))
+            assert list(points) == [Point(2 * i) for i in range(3000)]
             pair = pool.submit(lambda: Pair(Point(1), Colour.RED)).result()
             assert type(pair) is Pair and type(pair.left) is Point and pair.right is Colour.RED
             assert Point.scaled is method
@@ -89,7 +90,8 @@ def test_calls_cannot_affect_each_other(anywhere):
             return buffer
         with Executor(HOSTS) as pool:
             assert set(pool.map(grow, [[]] * 3000)) == set(pool.map(note, range(3000))) == {1}
-            assert set(pool.map(tally, range(300))) == {pool.submit(tally, 0).result() for _ in range(9)} == {1}
+            assert set(pool.map(tally, range(300))) == {1}
+            assert {pool.submit(tally, 0).result() for _ in range(9)} == {1}
             assert list(pool.map(into_buffer, range(3000))) == [[i] for i in range(3000)]
             assert len(set(pool.map(lambda _: random(), range(300)))) == 300
             assert len(set(pool.map(lambda _: rand(), range(300)))) == 300
@@ -105,7 +107,7 @@ def test_put_shares_one_copy_and_frees_it(anywhere):
             for line in open("/proc/self/maps"):
                 low, high = (int(end, 16) for end in line.split()[0].split("-"))
                 if low <= address < high:
-                    return os.environ["SOS_EXEC_HOST"], line.split()[4], line.split()[5], array.flags.writeable
+                    return os.environ["SOS_EXEC_HOST"], *line.split()[4:6], array.flags.writeable
         def blobs_held():
             paths = [f"/proc/{pid}/fd/{fd}" for pid in ("self", os.getppid()) for fd in range(200)]
             mapped = "memfd:sos-exec " in open("/proc/self/maps").read()

@@ -126,5 +126,5 @@ def test_commands_sent_ahead_move_to_a_slot_that_is_free(run):
 
 
 def test_a_request_that_can_never_fit_is_refused(run):
-    with pytest.raises(InputError, match="3 cores.*2 slots"):
+    with pytest.raises(InputError, match=r"3 cores.*2 slots"):
         run("true", resources=Resources(cores=3))

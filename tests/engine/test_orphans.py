@@ -11,7 +11,7 @@ SCRIPT = """
 import os, subprocess, time
 from sos_exec import Executor
 def task():
-    subprocess.run("setsid sh -c 'trap \\"touch warned; exit\\" TERM; touch up; sleep 600 & wait' &", shell=True)
+    subprocess.run(["setsid", "-f", "sh", "-c", "trap 'touch warned' TERM; sleep 600 & touch up; wait"])
     time.sleep(600)
 with Executor(1) as pool:
     print(type(pool.submit(task).exception()).__name__)

@@ -16,14 +16,14 @@ from sos_exec.engine.calls.preparation import follow_path, prepare
 from sos_exec.engine.calls.task_name import TaskName
 from sos_exec.engine.calls.tray import Tray
 from sos_exec.engine.channel import Channel
-from sos_exec.engine.worker import TaskVariables, enter_host
+from sos_exec.engine.task_environment import TaskVariables, enter_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from sos_exec.engine.worker import Grant
+    from sos_exec.engine.task_environment import Grant
 
 _CACHED_FUNCTIONS = 256
 
