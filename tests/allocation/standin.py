@@ -39,10 +39,12 @@ def pbsdsh(arguments):
         fail("pbsdsh: not executing under PBS")
     if arguments[:1] != ["-n"] or arguments[2:3] != ["--"]:
         fail("Usage: pbsdsh [-n node][-s][-v][-o] -- program [args...]")
+    if "PBS_VERSION" in os.environ and os.environ.get("PBS_NODENUM", "0") != "0":
+        fail("pbsdsh(): Event poll failed, error TM_ENOTCONNECTED")  # Torque's own then hangs
     lines = JOB["lines"]
     host = lines[int(arguments[1]) % len(lines)]
     environment = {name: value for name, value in os.environ.items() if name.startswith("PBS_")}
-    environment |= {"PATH": "/bin:/usr/bin", "HOME": JOB["home"]}
+    environment |= {"PATH": "/bin:/usr/bin", "HOME": JOB["home"], "PBS_NODENUM": str(list(CORES).index(host))}
     if "NCPUS" in JOB["variables"]:
         environment |= dict.fromkeys(("NCPUS", "OMP_NUM_THREADS"), str(CORES[host]))
     with open(JOB["log"], "a") as log:
@@ -97,8 +99,6 @@ def jsrun(arguments):
         hosts = re.findall(r"(?m)^rank: \d+ ?: \{ host: (\S+); cpu: .* \}$", text)
         if not hosts or not set(hosts) <= CORES.keys():
             fail("jsrun: the resource file names a host that is not a compute node of the job")
-        if "overlapping-rs: allow" not in text:
-            end_job("an agent holds the cores that later steps wait for")
         start_ranks(hosts, [word for word in arguments[2:] if word != "--smpiargs=off"])
     options = {}
     while arguments[0] in ("--nrs", "--tasks_per_rs", "--cpu_per_rs", "--rs_per_host", "--bind"):

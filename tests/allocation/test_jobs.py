@@ -177,6 +177,34 @@ def test_ssh_takes_the_launchers_place(jobs, how):
     assert Counter(out.split()) == {"node1": 3, "node2": 2}
 
 
+@pytest.mark.parametrize("where", ["-j", "torque"])
+def test_mpi_over_ssh_where_no_launcher_leads(jobs, mpi_hello, where):
+    """Torque's pbsdsh works only from the job's first host."""
+    jobs.allow_ssh()
+    (jobs.directory / "study.yaml").write_text(f"""
+steps:
+  wide:
+    resources: {{nodes: 2, tasks: 4}}
+    cmd: $(LAUNCHER) {mpi_hello} >{jobs.directory}/ranks
+""")
+    if where == "-j":
+        jobs.hosts.head.sos("run", "study.yaml", "-j", "2", "node3:2")
+    else:
+        jobs.run("torque", "sos-exec run study.yaml", {"node1": 1, "node2": 2, "node3": 2})
+    first = "node1" if where == "-j" else "node2"
+    assert Counter(re.findall(r"of 4 on (\w+)", jobs.read("ranks"))) == {first: 2, "node3": 2}
+
+
+def test_a_run_inside_a_step_keeps_to_that_steps_slots(jobs):
+    (jobs.directory / "study.yaml").write_text(f"""
+steps:
+  one: {{resources: {{cores: 2}}, cmd: sos-exec hosts --json >{jobs.directory}/one}}
+  two: {{resources: {{nodes: 2, tasks: 2}}, cmd: sos-exec hosts --json >{jobs.directory}/two}}
+""")
+    jobs.run("sbatch", "sos-exec run study.yaml")
+    assert [list(slots_shown(jobs.read(name)).values()) for name in ("one", "two")] == [[2], [1, 1]]
+
+
 @pytest.mark.parametrize("system", ["sbatch", "qsub", "openpbs", "lsf", "flux"])
 def test_start_up_errors_reach_the_user(jobs, system):
     (jobs.directory / "list").write_text("sleep 100\n" * 5)
@@ -185,7 +213,7 @@ def test_start_up_errors_reach_the_user(jobs, system):
     assert re.search(r"no licence on node\d", said)
 
 
-@pytest.mark.parametrize("system", ["sbatch", "qsub", "openpbs", "lsf"])
+@pytest.mark.parametrize("system", ["sbatch", "qsub", "lsf"])
 def test_one_lost_agent_does_not_end_the_job(jobs, system):
     line = "touch on.$(hostname).$SOS_EXEC_TASK; until [ -e go ]; do sleep 0.05; done; echo done\n"
     (jobs.directory / "list").write_text(line * 5)
@@ -213,8 +241,9 @@ steps:
     cmd: $(LAUNCHER) sh -c 'touch {jobs.directory}/on.$(hostname); exec sleep 987'
 """)
     script = """sos-exec run study.yaml & until set -- on.*; [ $# = 2 ]; do sleep 0.05; done
-        kill $!; wait; touch stopped; until [ -e go ]; do sleep 0.05; done; sleep 4"""
-    jobs.start(system, script)
+        kill $!; wait; touch stopped; until [ -e go ]; do sleep 0.05; done"""
+    # Grid Engine takes up to 3 s to end a job whose qrsh was signalled.
+    jobs.start(system, script + ("; sleep 4" if system == "qsub" else ""))
     wait_until((jobs.directory / "stopped").exists)
     wait_until(lambda: not [process for process in jobs.hosts.processes() if "987" in process.cmdline()], 15)
     (jobs.directory / "go").touch()

@@ -1,5 +1,7 @@
 import os
+import signal
 
+import psutil
 import pytest
 
 from sos_exec.core.errors import InputError
@@ -10,6 +12,7 @@ from sos_exec.systems.config import load_config
 from sos_exec.systems.mpi.launchers import TOOLS, Launchers
 from sos_exec.systems.mpi.recipe import Parameter, Recipe
 from sos_exec.workflow.launch import Launch
+from tests.support.processes import assert_all_exit, live_processes
 
 STEP = Resources(ranks=8, nodes=2, cores=2)
 EVEN = (Share("a", 4, 8), Share("b", 4, 8))
@@ -21,7 +24,9 @@ def launchers(tools, tmp_path):
     def make(config="", system=None, mpi="mpirun", targets=None):
         (tmp_path / "c.yaml").write_text(config)
         targets = targets or {"a": "", "b": ""}
-        allocation = system and Allocation(system, "1", "", (Host("a"), Host("b")), mpi=mpi, targets=targets)
+        allocation = system and Allocation(
+            system, "1", "", (Host("a", 8), Host("b", 8)), mpi=mpi, targets=targets
+        )
         return Launchers(load_config(str(tmp_path / "c.yaml")), allocation, tools.environment())
 
     return make
@@ -93,6 +98,8 @@ def test_the_allocation_prefers_its_own_launcher_where_that_reaches(launchers):
     assert "--het-group=1" in line(a="1", b="1")
     assert " mpirun " in line(a="0", b="1")
     assert " mpirun " in line(a="")
+    crowded = launchers("", "slurm", "srun").placed(Resources(ranks=9), (Share("a", 9, 9),), {})
+    assert " mpirun " in crowded(Launch())
 
 
 def test_a_token_beats_batch_mpi_which_beats_the_systems(launchers):
@@ -228,3 +235,23 @@ def test_a_rank_sees_the_gpus_of_its_own_host(shell):
     assert shell.run([own_gpus, "=1", *show]).stdout == "1\n1\n"
     assert "another name" in shell.run([own_gpus, "other=0", *show], status=2).stderr
     assert "mpi_args" in shell.run([own_gpus, "=1", "--", "--label", "true"], status=2).stderr
+
+
+def test_a_plugin_offers_a_recipe_by_entry_point(launchers, tmp_path, monkeypatch):
+    (tmp_path / "site-1.dist-info").mkdir()
+    (tmp_path / "site-1.dist-info" / "METADATA").write_text("Name: site\n")
+    (tmp_path / "site-1.dist-info" / "entry_points.txt").write_text(
+        "[sos_exec.launchers]\ntwice = tests.allocation.test_recipes:Doubled\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert launchers().unplaced(STEP, {"mpi_args": {"factor": "3"}})(Launch(recipe="twice")) == "run 24"
+
+
+@pytest.mark.parametrize("how", ["TERM", "KILL"])
+def test_ranks_do_not_outlive_their_daemon(shell, how):
+    rank = "setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 987' & wait"
+    shield = shell.start([os.path.join(TOOLS, "shield"), rank])
+    left = psutil.Process(int(shield.stdout.readline()))
+    shield.send_signal(signal.Signals[f"SIG{how}"])
+    assert shield.wait() == (1 if how == "TERM" else -signal.SIGKILL)
+    assert_all_exit(lambda: live_processes(lambda process: process == left, [left.pid]))

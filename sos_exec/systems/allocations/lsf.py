@@ -12,7 +12,7 @@ from sos_exec.hosts.host import Host
 from sos_exec.systems.allocation import AgentLauncher, Allocation
 from sos_exec.systems.allocations import common
 
-# jsrun takes a chosen host only from a file. The overlap lets MPI steps run beside the agent.
+# jsrun takes a chosen host only from a file. Overlap is asked for, for the sake of MPI steps.
 RESOURCE_FILE_HEADER = "".join(
     f"{setting}\n"
     for setting in (

@@ -28,7 +28,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
     is_torque = "PBS_NP" in environment or environment.get("PBS_VERSION", "").startswith("TORQUE")
     job_id = environment.get("PBS_JOBID", "")
     job = _ask_server(environment, job_id, is_torque) if job_id else {}
-    source = f"$PBS_NODEFILE ({environment['PBS_NODEFILE']})"
+    source = f"$PBS_NODEFILE, {environment['PBS_NODEFILE']}"
     notices = []
     gpu_ids: dict[str, tuple[str, ...]] = {}
     if is_torque:

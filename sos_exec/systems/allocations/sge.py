@@ -16,7 +16,7 @@ _MEMORY_REQUESTS = ("h_vmem", "h_rss", "m_mem_free", "mem_free")  # each is for 
 
 def read_allocation(environment: Mapping[str, str]) -> Allocation:
     if "PE_HOSTFILE" in environment:
-        source, slots = f"$PE_HOSTFILE ({environment['PE_HOSTFILE']})", _read_hostfile(environment)
+        source, slots = f"$PE_HOSTFILE, {environment['PE_HOSTFILE']}", _read_hostfile(environment)
     else:
         count = environment.get("NSLOTS", "")
         source, slots = "$NSLOTS", {os.uname().nodename: int(count) if common.is_slot_count(count) else 1}

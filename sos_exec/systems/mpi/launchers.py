@@ -123,15 +123,17 @@ class Launchers:
         return {host: targets[host] for host in hosts} if all(map(targets.__contains__, hosts)) else {}
 
     def _preferred(self, layout: Layout) -> str:
-        targets = self._targets(layout)
-        if not (self._allocation and targets):
+        """The scheduler's own launcher, unless that would refuse the layout."""
+        allocation, targets = self._allocation, self._targets(layout)
+        if not (allocation and targets):
             return "mpirun"
-        # One srun line cannot span the components of a heterogeneous job.
-        return (
-            "mpirun"
-            if self._allocation.system == "slurm" and len({*targets.values()}) > 1
-            else self._allocation.mpi
+        members = (allocation.find(share.host) for share in layout.shares)
+        more_than_given = any(  # by -j
+            member and member.slots and share.cores > member.slots
+            for member, share in zip(members, layout.shares, strict=True)
         )
+        spans_components = allocation.system == "slurm" and len(set(targets.values())) > 1
+        return "mpirun" if more_than_given or spans_components else allocation.mpi
 
     def _site_values(self, layout: Layout, recipe: Recipe) -> dict[str, Any]:
         values: dict[str, Any] = {"tools": TOOLS}
