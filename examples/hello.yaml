@@ -13,5 +13,5 @@ steps:
 
   gather:
     depends: [greet_*]
-    cmd: cat $(greet.workspace)/*/greeting.txt > all.txt
+    cmd: cat "$(greet.workspace)"/*/greeting.txt > all.txt
     outputs: [all.txt]

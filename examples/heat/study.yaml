@@ -15,14 +15,14 @@ parameters:
 steps:
   build:
     inputs: [$(SPECROOT)/heat.c]
-    cmd: cc -O2 -o heat $(SPECROOT)/heat.c -lm
+    cmd: cc -O2 -o heat "$(SPECROOT)/heat.c" -lm
     outputs: [heat]
 
   solve:
     depends: [build]
     resources: {cores: 1, mem: 200M, walltime: 5m}
     cmd: |
-      error=$($(build.workspace)/heat $(CELLS) $(DIFFUSIVITY) $(SECONDS))
+      error=$("$(build.workspace)/heat" $(CELLS) $(DIFFUSIVITY) $(SECONDS))
       echo "$(MATERIAL),$(CELLS),$error" > result.csv
     outputs: [result.csv]
 
@@ -31,7 +31,7 @@ steps:
     depends: [solve_*]
     cmd: |
       echo material,cells,error,order > summary.csv
-      sort -t, -k1,1 -k2,2n $(solve.workspace)/*/result.csv | awk -F, '{
+      sort -t, -k1,1 -k2,2n "$(solve.workspace)"/*/result.csv | awk -F, '{
         order = $1 == material ? sprintf("%.1f", log(error / $3) / log(2)) : ""
         print $0 "," order
         material = $1; error = $3

@@ -131,7 +131,7 @@ class Binder:
     def _size(self) -> None:
         context = self._context
         templates = {
-            str(text): Template(text, context.columns.get)
+            str(text): Template(text, self._value)
             for node in self._settings.values()
             for text in scalars(node)
             if "$(" in text

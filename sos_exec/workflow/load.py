@@ -116,6 +116,8 @@ def _with_variables(spec: Spec, variables: Variables, problems: Problems) -> dic
     fill = variables.substitute
     for step in spec.steps:
         name = str(fill(Text(step.name))) if "$(" in step.name else step.name
+        if not name.strip():
+            problems.error(step.line, "a step needs a name")
         if name in steps:
             problems.error(
                 step.line, f"step '{name}' is repeated; it first appears on line {steps[name].line}"

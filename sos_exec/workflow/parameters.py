@@ -46,13 +46,15 @@ def read_parameters(spec: Spec, variables: Variables, mentioned: set[str], probl
 def _cross(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    sizes = [count_rows(block) for block in blocks]
+    rows = math.prod(map(count_rows, blocks))
     table = {}
-    for position, block in enumerate(blocks):
-        outer, inner = math.prod(sizes[:position]), math.prod(sizes[position + 1 :])
+    outer = 1 if rows else 0
+    for block in blocks:
+        inner = rows and rows // (outer * count_rows(block))
         for key, (name, *columns) in block.items():
             values, labels = ([cell for cell in column for _ in range(inner)] * outer for column in columns)
             table[key] = Parameter(name, values, labels)
+        outer *= count_rows(block)
     return table
 
 

@@ -10,6 +10,8 @@ from sos_exec.workflow.document import Items, Node, Table, Text, line_of, parse_
 from sos_exec.workflow.problems import Problems, suggestion
 from sos_exec.workflow.shapes import Fields
 
+MAX_BATCH_KEYS = 200
+
 _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 _STEP_SETTINGS = ("adapter", "sched", "retries", "timeout")
 
@@ -67,6 +69,8 @@ def read_spec(text: str, problems: Problems) -> Spec:
         declared = {str(step.get("name")) for step in written if isinstance(step, Table)}
 
     env, batch = top.get("env", {}), top.get("batch", {})
+    if len(batch) > MAX_BATCH_KEYS:  # every step inherits them
+        raise problems.fatal(batch.line, f"'batch' has more than the limit of {MAX_BATCH_KEYS} keys")
     _warn_of_near_misses(batch, schema.BATCH, problems)
     _warn_of_near_misses(env.get("dependencies", {}), schema.DEPENDENCIES, problems)
     if maestro_shape:

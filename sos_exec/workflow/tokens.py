@@ -10,6 +10,9 @@ from typing import Protocol
 # is the innermost.
 TOKEN = re.compile(r"\$\(([^()\n]*(?:(?<!\$)\([^()\n]*\)[^()\n]*)*)\)")
 
+_NESTED = re.compile(r"\$\(([^()\s]*)\$\(([^()\n]+)\)([^()\s]*)\)")
+_LONGEST_COMPOSED = 1000
+
 # Scripts substitute these all the time, whatever the study's own names are.
 SHELL_COMMANDS = frozenset(
     ["arch", "cat", "date", "env", "hostname", "id", "ls", "mktemp", "nproc", "pwd", "tty", "uname", "whoami"]
@@ -44,6 +47,17 @@ class Template:
 
     def render(self, row: int) -> str:
         return self._format % tuple([column[row] for column in self._columns])
+
+
+def compose_names(text: str, values: dict[str, str]) -> str:
+    """`$(PATH_$(SITE))` becomes `$(PATH_lab)`, where both are among `values`."""
+
+    def composed(match: re.Match[str]) -> str:
+        before, inner, after = match.groups()
+        name = before + values.get(inner, "$(")[:_LONGEST_COMPOSED] + after
+        return f"$({name})" if name in values else match[0]
+
+    return _NESTED.sub(composed, text)
 
 
 def resource_key(name: str) -> str | None:

@@ -10,7 +10,7 @@ from sos_exec.workflow.ordering import describe_cycle, in_dependency_order
 from sos_exec.workflow.plan import Repository
 from sos_exec.workflow.problems import Problems
 from sos_exec.workflow.spec import Spec
-from sos_exec.workflow.tokens import TOKEN
+from sos_exec.workflow.tokens import TOKEN, compose_names
 
 MAX_SUBSTITUTED = 256 << 20  # characters that variables may stand for, in the whole study
 
@@ -56,7 +56,11 @@ class Variables:
         return _absolute(written)
 
     def substitute(self, text: Text) -> Text:
-        return located(self._replace(text, text.line), text) if "$(" in text else text
+        return (
+            located(self._replace(compose_names(text, self.values), text.line), text)
+            if "$(" in text
+            else text
+        )
 
     def is_plain(self, name: str) -> bool:
         """A variable or a label, rather than a dependency or a built-in."""
@@ -82,6 +86,7 @@ class Variables:
         return TOKEN.sub(value_of, text)
 
     def _resolve(self, texts: dict[str, str]) -> None:
+        texts = {name: compose_names(text, texts) for name, text in texts.items()}
         needs = {
             name: [inner for inner in TOKEN.findall(text) if inner in texts and inner != name]
             for name, text in texts.items()

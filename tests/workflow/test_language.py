@@ -79,6 +79,14 @@ def test_variables_resolve_in_any_order_and_leave_the_shell_its_own(commands, tm
     ]
 
 
+def test_a_variable_may_choose_another(commands):
+    found = commands("""
+        env: {variables: {CHOSEN: $(CC_$(SITE)), SITE: lab, CC_lab: icc}}
+        steps: {s: {cmd: $(CHOSEN) $(CC_$(SITE)) $($(SITE))}}
+    """)
+    assert found == {"s": "icc icc $(lab)"}
+
+
 def test_the_study_directory_is_new_and_under_output_path(plan_of, tmp_path):
     text = "name: my/ study\nenv: {variables: {OUTPUT_PATH: $(UP)/r, UP: a}}\nsteps: {a: {cmd: x}}"
     directory = plan_of(text, directory=None).directory

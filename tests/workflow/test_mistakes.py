@@ -70,6 +70,7 @@ def test_all_mistakes_come_together_and_nothing_is_created(sos, write, tmp_path)
         ("steps:\n  s:\n    cmd: ! false", "3: YAML takes '!' for a tag"),
         ("steps:\n  s:\n    cmd: [ -f x ]", "3: 'cmd' must be text, not a list"),
         ("steps: {s: {cmd: x}}\n---\nsteps: {}", "3: a second YAML document"),
+        ("steps: {'': {cmd: x}}", "a step needs a name"),
         ("steps: {s: {description: x}}", "step 's' needs a 'cmd'"),
         ("steps: {s: {cmd: x, run: {cmd: y}}}", "gives 'cmd' twice"),
         ("steps: {s: {cmd: x, depends: s}}", "a step waits for itself"),

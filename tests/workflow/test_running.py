@@ -15,8 +15,8 @@ def test_the_examples(sos, tmp_path):
     sos("run", ROOT / "examples" / "hello.yaml", "-j", 2)
     (study,) = tmp_path.glob("hello_*")
     assert len((study / "gather" / "all.txt").read_text().splitlines()) == 6
-    sos("run", ROOT / "examples" / "heat" / "study.yaml", "-o", "heat", "-j", 2)
-    with open(tmp_path / "heat" / "summarise" / "summary.csv") as file:
+    sos("run", ROOT / "examples" / "heat" / "study.yaml", "-o", "my heat", "-j", 2)
+    with open(tmp_path / "my heat" / "summarise" / "summary.csv") as file:
         orders = [float(row["order"]) for row in csv.DictReader(file) if row["order"]]
     assert orders == pytest.approx([2] * 9, abs=0.2)
 
@@ -262,7 +262,7 @@ def test_a_repository_is_cloned_at_its_revision(run, shell, sos, out):
 def test_a_dry_run_needs_no_host_scheduler_or_network(sos, write, out, status_rows, home):
     write("""
         env: {dependencies: {git: [{name: CODE, url: $(SPECROOT)/nowhere, path: $(OUTPUT_PATH)}]}}
-        batch: {type: slurm, queue: long, bank: lab, host: unused}
+        batch: {type: slurm, queue: long, bank: lab, host: unused, nodes: 3}
         global.parameters: {N: {values: [2, 4], label: N.%%}}
         study:
           - {name: make, description: x, run: {cmd: cd $(CODE)}}
@@ -277,7 +277,9 @@ def test_a_dry_run_needs_no_host_scheduler_or_network(sos, write, out, status_ro
         "1 4 ranks of 1 core, 10h00m slurm:long",
     ]
     script = (out / "sim" / "N.4" / "sim_N.4.slurm.sh").read_text()
-    assert "--time=10:00:00" in script and "Size 4" in script and "\nsrun " in script
+    assert (
+        "--time=10:00:00" in script and "Size 4" in script and "--nodes=3" in script and "\nsrun " in script
+    )
     assert (out / "sim" / "N.4" / "sim_N.4.restart.slurm.sh").exists()
     assert {row["State"] for row in status_rows().values()} == {"DRYRUN"}
     assert not (out / "CODE").exists() and not home.exists()

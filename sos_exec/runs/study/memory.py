@@ -14,16 +14,11 @@ from sos_exec.workflow.plan import Instance, Parameter, Plan, Sweep
 class Memory(NamedTuple):
     directory: str | None = None
     owners: dict[str, list[str]] | None = None  # by workspace: its instance's name, then its values
-    generator: list[str] | None = None  # the file and arguments that made `sweep`
-    sweep: Sweep | None = None
+    sweep: Sweep | None = None  # a generator's rows, or those of a stored task
 
 
 def owner(plan: Plan, instance: Instance) -> list[str]:
     return [instance.name, *plan.parameters(instance).values()]
-
-
-def generator_of(run: Run) -> list[str] | None:
-    return [run.options.pgen, *run.options.pargs] if run.options.pgen else None
 
 
 def recall(run: Run) -> Memory:

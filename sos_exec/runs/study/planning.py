@@ -5,7 +5,7 @@ from __future__ import annotations
 from sos_exec.core.errors import InputError
 from sos_exec.runs import records
 from sos_exec.runs.store import Run
-from sos_exec.runs.study.memory import Memory, generator_of
+from sos_exec.runs.study.memory import Memory
 from sos_exec.runs.study.routes import Routes
 from sos_exec.workflow.document import read_text
 from sos_exec.workflow.load import Choices, load_plan
@@ -20,7 +20,7 @@ def plan_run(run: Run, file: str | None, memory: Memory, routes: Routes) -> Plan
         raise InputError("--pargs are the arguments of a generator; give its file with --pgen")
     assert run.file and file
     # A generator may be random, so its rows stand. A table is read again whenever the original file is.
-    keeps_sweep = memory.generator == generator_of(run) and bool(options.pgen or file == run.copy)
+    keeps_sweep = options.pgen or file == run.copy
     choices = Choices(
         directory=memory.directory or options.output,
         defaults=Defaults(options.resources, options.policy, options.shell),

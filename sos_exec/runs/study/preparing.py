@@ -11,7 +11,7 @@ from sos_exec.runs.records import Step, Task
 from sos_exec.runs.store import Run, take_directory
 from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study
-from sos_exec.runs.study.memory import Memory, generator_of, owner, remember
+from sos_exec.runs.study.memory import Memory, owner, remember
 from sos_exec.runs.study.planning import journal_steps, plan_run
 from sos_exec.runs.study.resuming import Evidence, Verdict, judge
 from sos_exec.runs.study.routes import Routes
@@ -33,7 +33,7 @@ def store_study(run: Run) -> list[Step]:
             take_directory(run, plan.directory)
             keep_sources(plan, run.options.pgen)
         directory = plan.directory if run.options.pgen else None
-        remember(run, Memory(directory, None, generator_of(run), plan.sweep))
+        remember(run, Memory(directory, None, plan.sweep))
     return journal_steps(plan)
 
 
@@ -58,7 +58,7 @@ def prepare(plan: Plan, graph: Graph, evidence: Evidence, memory: Memory, driver
         gone = {workspace: old[0] for workspace, old in memory.owners.items() if owners.get(workspace) != old}
         _clear_away(plan, verdict, gone, driver)
     kept = plan.sweep if run.options.pgen else memory.sweep
-    remember(run, Memory(plan.directory, owners, generator_of(run), kept))
+    remember(run, Memory(plan.directory, owners, kept))
     return verdict
 
 

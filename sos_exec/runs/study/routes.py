@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from typing import TYPE_CHECKING
 
 from sos_exec.core.resources import Placement
@@ -22,6 +23,8 @@ class Routes:
     def __init__(self, options: Options) -> None:
         self.options = options
         self._destinations: dict[tuple[str, int], Destination | None] = {}
+        if options.queued:
+            _ = self._router  # a bad -q is one mistake, not one for each step
 
     def vet(self, step: Step, request: Request) -> None:
         """Raises InputError for an unknown system or recipe, or for arguments that do not suit it."""
@@ -43,9 +46,11 @@ class Routes:
     def wish(self, step: Step, request: Request) -> Wish:
         from sos_exec.runs.jobs.task import Wish
 
-        return Wish(
-            step.name, request.resources, request.walltime, request.adapter, request.system, request.settings
-        )
+        resources, settings = request.resources, request.settings
+        usual = str(settings.get("nodes"))  # in Maestro's shape, `batch` gives this to jobs alone
+        if not resources.nodes and re.fullmatch("[0-9]{1,9}", usual) and int(usual) <= resources.ranks:
+            resources = resources._replace(nodes=int(usual))
+        return Wish(step.name, resources, request.walltime, request.adapter, request.system, settings)
 
     def launcher(self, request: Request, placement: Placement) -> Launcher:
         return self._launchers.placed(request.resources, placement, request.settings)
