@@ -103,7 +103,7 @@ def _outwait(run: Run, epoch: Epoch, notice: Callable[[str], object]) -> None:
     alone = epoch.has("keeper") and epoch.has("ended")  # its host lives, and it had no other
     patience = _KEEPER_SECONDS if alone else max(2 * owner.fence, _KEEPER_SECONDS)
     started = time.monotonic()
-    deadline = started + min(patience, patience - (_file_system_time(run) - beat))
+    deadline = started + min(patience, patience - epoch.silence())
     tell_at: float | None = started + 1 + owner.fence / _BEATS_PER_FENCE
     while not epoch.has("released"):
         alive = epoch.known_alive()
@@ -129,10 +129,3 @@ def _keeper_has_ended(epoch: Epoch) -> bool:
         return birth_of(int(pid)) != birth
     except (OSError, ValueError):
         return False
-
-
-def _file_system_time(run: Run) -> float:
-    """Heartbeats are stamped by the file server, whose clock need not agree with this host's."""
-    path = os.path.join(run.path, "clock")
-    write_file(path, b"")
-    return os.path.getmtime(path)

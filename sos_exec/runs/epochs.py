@@ -81,6 +81,16 @@ class Epoch(NamedTuple):
                 os.close(fd)
         return 0.0
 
+    def silence(self) -> float:
+        """Seconds since the last beat by the file server's clock, which need not agree with this host's."""
+        run = os.path.dirname(self.path)
+        try:
+            os.utime(run)
+            now = os.path.getmtime(run)
+        except OSError:  # read-only
+            now = time.time()
+        return now - self.last_beat()
+
     def known_alive(self) -> bool | None:
         """None where only the heartbeat can tell."""
         if self.has("ended", "released"):
@@ -90,7 +100,7 @@ class Epoch(NamedTuple):
 
     def alive(self) -> bool:
         known = self.known_alive()
-        return time.time() - self.last_beat() < 2 * self.owner().fence if known is None else known
+        return self.silence() < 2 * self.owner().fence if known is None else known
 
     def request_kill(self) -> None:
         write_file(self.file("kill"), b"")

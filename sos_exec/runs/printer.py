@@ -6,7 +6,6 @@ import contextlib
 import os
 import select
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -61,9 +60,8 @@ class Printer:
 
     def _serve(self) -> None:
         try:
-            draw_at = time.monotonic() + self._display.interval
             while True:
-                self._work.wait(max(0, draw_at - time.monotonic()))
+                self._work.wait(self._display.interval)
                 self._work.clear()
                 closing = self._closing.is_set()
                 if self._queue or closing:
@@ -73,11 +71,9 @@ class Printer:
                         self._write(fd, what)
                 if closing:
                     return self._end_line()
-                if time.monotonic() >= draw_at:
-                    if not self._mid_line:
-                        with contextlib.suppress(OSError):  # a terminal that has gone is no reason to stop
-                            self._draw()
-                    draw_at = time.monotonic() + self._display.interval
+                if not self._mid_line:
+                    with contextlib.suppress(OSError):  # a terminal that has gone is no reason to stop
+                        self._draw()
                 self._closing.wait(_GATHER)
         except Exception as error:
             self._fail(STDOUT, SosExecError(f"cannot show the run's output: {error!r}"))

@@ -41,6 +41,9 @@ class Ending(NamedTuple):
 
 
 def pool_settings(options: Options, choice: HostChoice, directory: str) -> Settings:
+    allocation = choice.allocation
+    if allocation and options.launcher in ("ssh", "paramiko"):  # so that mpirun in a step takes SSH too
+        allocation = allocation._replace(launcher=None)
     return Settings(
         directory=directory,
         environment=task_environment(os.environ, choice.allocation),
@@ -49,7 +52,7 @@ def pool_settings(options: Options, choice: HostChoice, directory: str) -> Setti
         python=options.python,
         prolog=options.prolog,
         interface=options.interface,
-        allocation=choice.allocation,
+        allocation=allocation,
     )
 
 
@@ -66,7 +69,6 @@ class Recording(Observer):
         self.launch = launch
         self.run = launch.run
         self.options = launch.run.options
-        self.allocation = launch.choice.allocation
         self.history: History | None = None
         self._begun = False
         self._started = time.time()
@@ -74,6 +76,7 @@ class Recording(Observer):
         self.settings = pool_settings(self.options, launch.choice, self.run.directory)._replace(
             private_directory=self.run.path
         )
+        self.allocation = self.settings.allocation
         self.environment = self.settings.environment
 
     def perform(self) -> int:

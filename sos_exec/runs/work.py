@@ -58,7 +58,7 @@ class Display:
     `draw` and `clear` are called on the one thread that also writes the tasks' output and all notices.
     """
 
-    interval = 0.25  # seconds between calls of `draw`
+    interval = 0.25  # at most, between calls of `draw`; one also follows whatever is written
     quiet = False  # leave out notices; failures are still shown
     verbose = False  # also tell of each host that comes up and each task that ends
 

@@ -121,7 +121,7 @@ def test_a_slow_reader_holds_up_nothing_and_costs_no_memory(shell, tmp_path):
     name = write_list(tmp_path, f"head -c {size} /dev/zero", *["head -c 50000 /dev/zero"] * 200)
     process = shell.start_sos("run", name, "-j", "2", text=False)
     wait_for_counts(completed=201)
-    assert peak_memory(process.pid) < size / 2
+    assert peak_memory(process.pid) < size / 4
     assert sum(map(len, iter(lambda: process.stdout.read(1 << 20), b""))) == size + 200 * 50_000
     assert process.wait() == 0
 

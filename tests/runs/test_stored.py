@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from sos_exec.core.errors import InputError
-from sos_exec.runs.claim import Claim
+from sos_exec.runs.claim import Claim, take_epoch
+from sos_exec.runs.control import purge
+from sos_exec.runs.epochs import Owner
 from sos_exec.runs.options import Options
 from sos_exec.runs.store import find_run, new_run, run_paths, save_run
 from tests.runs.support import GATED, history, only_run, tally, wait_for_file, write_list
@@ -100,6 +102,21 @@ def test_of_many_claims_at_once_one_wins():
         for claim in claims:
             claim.release()
         assert len(claims) == 1
+
+
+def test_only_the_heartbeat_decides_about_a_master_elsewhere_whatever_our_clock_says(monkeypatch):
+    run = new_run("list", Options())
+    save_run(run)
+    epoch = take_epoch(run, [])
+    Path(epoch.file("owner")).write_text(json.dumps(Owner("elsewhere", 1, "another machine")))
+    Path(epoch.file("heartbeat")).touch()
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now + 3600)
+    assert history().state == "running"
+    with pytest.raises(InputError, match="still running"):
+        purge(run)
+    os.utime(epoch.file("heartbeat"), (now - 41, now - 41))
+    assert history().state == "aborted"
 
 
 def test_a_detached_run_outlives_its_shell_and_keeps_its_output(shell, sos, tmp_path):

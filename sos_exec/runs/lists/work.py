@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from array import array
 from typing import TYPE_CHECKING
 
@@ -205,7 +204,7 @@ class ListWork(Work, CommandSource):
         window = max(_HANDED_OVER, 4 * sum(self._journal.tally.slots.values()))
         self._refill_at = window // 2
         if self._options.queued:
-            window = sys.maxsize
+            window = _READ_AHEAD
         elif self._options.throttle:
             window = self._refill_at = self._options.throttle
         if self._unprinted() >= _UNPRINTED:
