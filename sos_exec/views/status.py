@@ -234,6 +234,6 @@ def _task_fields(task: Task, reason: str) -> dict[str, Any]:
         "start": task.start,
         "seconds": task.seconds,
         "cpu_seconds": task.cpu_seconds,
-        "peak_memory": task.peak_memory,
+        "peak_memory": task.peak_memory or None,
         "reason": reason or None,
     }

@@ -16,7 +16,10 @@ steps:
   build: {cmd: echo built}
   quick: {cmd: "true", depends: [build]}
   sim:
-    cmd: echo out $(N); echo err $(N) >&2; while [ ! -e $(SPECROOT)/go ]; do sleep 0.02; done; [ $(N) != 2 ]
+    cmd: |
+      echo out $(N); echo err $(N) >&2
+      dd if=/dev/zero of=/dev/null bs=60MB count=1 status=none
+      while [ ! -e $(SPECROOT)/go ]; do sleep 0.02; done; [ $(N) != 2 ]
     depends: [build, quick]
     resources: {mem: 1G}
   sum: {cmd: "true", depends: [sim_*]}

@@ -88,7 +88,9 @@ def test_the_summary_names_failures_their_logs_and_the_way_on(sos, study):
 def test_quiet_says_nothing_of_a_success_and_verbose_says_more(sos):
     assert sos("run", "-", "--quiet", input="echo hello\n").stderr == ""
     assert "task 1 (false) failed" in sos("run", "-", "--quiet", input="false\n", status=1).stderr
-    assert "is up with 2 slots" in sos("run", "-", "-j", "2", "-v", input="true\n").stderr
+    told = sos("run", "-", "-j", "2", "-v", input="true\n").stderr
+    assert "is up with 2 slots" in told
+    assert "task 1 completed" in told
 
 
 def busy_tally(steps=1, hosts=1):

@@ -71,7 +71,7 @@ def test_a_study_in_a_real_browser(sos, study, browse, tmp_path):
     assert seen["critical"] == ["build", "quick", "sim"]
     assert seen["zoom"] > 10
     assert seen["fetched"] == 0
-    assert re.search(r"sim\s+2 completed, 1 failed\s.*%\s+1GB\s+[\d.]+MB", seen["text"], re.S)
+    assert re.search(r"sim\s+2 completed, 1 failed\s.*%\s+1GB\s+6[\d.]+MB", seen["text"], re.S)
     assert "err 2" in seen["text"]
 
 

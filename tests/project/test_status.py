@@ -52,7 +52,7 @@ def test_a_live_study_says_what_runs_and_why_the_rest_waits(shell, sos, study):
     (failed,) = status(sos, "out", "--state", "failed")["tasks"]
     assert (failed["name"], failed["exit_code"], failed["attempts"]) == ("sim_N.2", 1, 1)
     assert failed["seconds"] > 0
-    assert failed["peak_memory"] > 0
+    assert 60e6 <= failed["peak_memory"] < 70e6
     assert [task["name"] for task in status(sos, "out", "--step", "build")["tasks"]] == ["build"]
     assert "did you mean 'build'" in sos("status", "out", "--step", "biuld", status=2).stderr
     assert ["sim", "3", "2", "1"] in [line.split() for line in sos("status", "out").stdout.splitlines()]
