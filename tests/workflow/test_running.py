@@ -3,6 +3,7 @@
 import csv
 import os
 import signal
+from collections import Counter
 
 import pytest
 
@@ -333,3 +334,9 @@ def test_a_slurm_study_has_maestros_file_names(batch_cluster, write, out, status
     assert sorted(os.listdir(out / "job")) == ["job.err", "job.out", "job.slurm.sh"]
     assert batch_cluster.head.sos("logs", "out", "job", "--stdout").stdout == hosts
     assert status_rows()["job"]["Job ID"].isdecimal()
+
+
+def test_a_step_as_large_as_an_uneven_allocation_runs_there(batch_cluster, write, out):
+    write("steps: {mpi: {cmd: $(LAUNCHER) hostname > hosts, resources: {nodes: 2, tasks: 5}}}")
+    batch_cluster.head.run("salloc -N2 -n5 -m block sos-exec run study.yaml -o out")
+    assert sorted(Counter((out / "mpi" / "hosts").read_text().split()).values()) == [1, 4]

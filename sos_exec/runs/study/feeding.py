@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class Feeder:
     def __init__(self, work: StudyWork, routes: Routes, driver: Driver) -> None:
-        self._shrunk: dict[Resources, Resources] = {}
+        self._adjusted: dict[Resources, Resources] = {}
         self._work = work
         self._routes = routes
         self._driver = driver
@@ -32,9 +32,9 @@ class Feeder:
         self._limit = 1 if is_serial else driver.options.throttle or len(self._instances)
         self._room = 0
 
-    def open_pool(self, shrunk: dict[Resources, Resources]) -> None:
-        """Until now only jobs went out. `shrunk` has what to ask for in place of needs too large."""
-        self._shrunk, self._room = shrunk, self._limit
+    def open_pool(self, adjusted: dict[Resources, Resources]) -> None:
+        """Until now only jobs went out. `adjusted` has what to ask for in place of some needs."""
+        self._adjusted, self._room = adjusted, self._limit
         self.add()
 
     @property
@@ -84,7 +84,7 @@ class Feeder:
         if key not in self._by_request:
             is_job = self._routes.destination(step, request) is not None
             need = reserved_for(request)
-            need = need if is_job else self._shrunk.get(need, need)
+            need = need if is_job else self._adjusted.get(need, need)
             # A job's walltime is its scheduler's to enforce.
             policy = request.policy if is_job else request.policy._replace(timeout=request.time_limit)
             walltime = None if is_job else request.walltime

@@ -30,7 +30,7 @@ def reserved_for(request: Request) -> Resources:
 def fit_to_pool(
     plan: Plan, requests: list[tuple[Step, Request]], driver: Driver
 ) -> dict[Resources, Resources]:
-    """What to ask for in place of needs that exceed every host. Raises InputError for the rest.
+    """What to ask for in place of needs that cannot be met as written. Raises InputError if nothing will do.
 
     This waits for all the hosts, unless each request is for one slot.
     """
@@ -42,26 +42,39 @@ def fit_to_pool(
         driver.loop.run_until(lambda: master.all_started or driver.stop_reason)
     if not wide or driver.stop_reason:
         return {}
-    largest = max((capacity.slots for capacity in master.capacities.values()), default=0)
+    slots = [capacity.slots for capacity in master.capacities.values() if capacity.slots]
     problems = Problems(plan.path)
-    shrunk = {}
+    adjusted = {}
     notices = {}
     for step, request, need in wide:
         with problems.at(step.line, f"step '{step.name}': "):
             try:
                 master.check_fit(need)
             except InputError:
-                if request.launches or not 0 < largest < need.ranks * need.cores:
+                if _fits_unevenly(request, need, slots):
+                    adjusted[need] = need._replace(nodes=0)
+                    notices[step.name] = "has its ranks spread unevenly, as the hosts' slots are"
+                elif not request.launches and 0 < max(slots, default=0) < need.ranks * need.cores:
+                    cores = min(need.cores, max(slots))
+                    adjusted[need] = need._replace(
+                        cores=cores, ranks=max(slots) // cores, nodes=1, exclusive=True
+                    )
+                    notices[step.name] = (
+                        f"asks for {need.ranks * need.cores} cores, more than any host has; "
+                        f"it gets the largest host, with {counted(max(slots), 'slot')}"
+                    )
+                else:
                     raise
-                cores = min(need.cores, largest)
-                ranks = largest // cores
-                shrunk[need] = need._replace(cores=cores, ranks=ranks, nodes=1, exclusive=True)
-                master.check_fit(shrunk[need])
-                notices[step.name] = (
-                    f"step '{step.name}' asks for {need.ranks * need.cores} cores, more than any host has; "
-                    f"it gets the largest host, with {counted(largest, 'slot')}"
-                )
+                master.check_fit(adjusted[need])
     problems.raise_errors()
-    for notice in notices.values():
-        driver.notice(notice)
-    return shrunk
+    for name, notice in notices.items():
+        driver.notice(f"step '{name}' {notice}")
+    return adjusted
+
+
+def _fits_unevenly(request: Request, need: Resources, slots: list[int]) -> bool:
+    """Slurm may answer `-N2 -n4` with three slots and one, and a step of that very size must run there."""
+    room = [count // need.cores for count in slots]
+    if len(room) != need.nodes or not all(room) or any(launch.nodes for launch in request.launches):
+        return False
+    return sum(room) - min(room) < need.ranks <= sum(room)

@@ -64,7 +64,7 @@ class StudyWork(Work):
         if not self.uses_pool:
             driver.use_jobs()
         is_new = self._memory.owners is None
-        shrunk = fit_to_pool(self.plan, self._pooled, driver) if is_new else {}
+        adjusted = fit_to_pool(self.plan, self._pooled, driver) if is_new else {}
         if not (self._memory.directory or driver.options.output):
             self._claim_new_directory()
         plan = self.plan
@@ -87,8 +87,8 @@ class StudyWork(Work):
         self._begin(self._graph.start(verdict.done))
         if not is_new:
             left = {step.name for step in plan.steps if not verdict.done.keys() >= set(step.instances)}
-            shrunk = fit_to_pool(plan, [asker for asker in self._pooled if asker[0].name in left], driver)
-        self._feeder.open_pool(shrunk)
+            adjusted = fit_to_pool(plan, [asker for asker in self._pooled if asker[0].name in left], driver)
+        self._feeder.open_pool(adjusted)
 
     def finished(self) -> bool:
         if self._driver.master.unfinished or self._feeder.is_holding:
