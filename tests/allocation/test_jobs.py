@@ -195,6 +195,12 @@ steps:
     assert Counter(re.findall(r"of 4 on (\w+)", jobs.read("ranks"))) == {first: 2, "node3": 2}
 
 
+def test_a_stored_command_launches_a_rank_on_every_slot(jobs, mpi_hello):
+    script = f"sos-exec execute $(sos-exec submit --hold -- '$(LAUNCHER) {mpi_hello}')"
+    out, _ = jobs.run("sbatch", script)
+    assert sorted(Counter(re.findall(r"of 5 on (\w+)", out)).values()) == [1, 4]
+
+
 def test_a_run_inside_a_step_keeps_to_that_steps_slots(jobs):
     (jobs.directory / "study.yaml").write_text(f"""
 steps:
@@ -223,9 +229,8 @@ def test_one_lost_agent_does_not_end_the_job(jobs, system):
         jobs.read("first").strip()
     }
     agents = [process for process in jobs.hosts.processes(other) if process.name().startswith("python")]
-    assert agents
-    for process in agents:
-        process.kill()
+    (launched,) = [process for process in agents if process.parent() not in agents]
+    launched.kill()
     (jobs.directory / "go").touch()
     out, _ = jobs.finish()
     assert out == "done\n" * 5

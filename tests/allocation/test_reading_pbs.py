@@ -80,6 +80,11 @@ def test_memory_gpus_and_end_time(tools):
     assert (allocation.end_time, allocation.notices) == (START + 300, ())
 
 
+def test_gpus_that_the_site_does_not_schedule_are_left_to_the_host(tools):
+    serve(tools, exec_host="node1/0", exec_vnode="(node1:ncpus=1)", Resource_List={"ngpus": 2})
+    assert find_allocation(job(tools, "1")).hosts[0].gpus is None
+
+
 def test_broken_json_gives_way_to_the_folded_text_form(tools):
     text = "Job Id: 14.head\n    exec_host = node1/0*2+no\n\tde2/0*16\n    job_state = R\n"
     tools.add("qstat", {"-f -F json 14.head": '{"Jobs": {"x": "\\q', "-f 14.head": text})

@@ -106,7 +106,8 @@ def _chunk_hosts(environment: Mapping[str, str], lines: list[str], job: Attribut
     exclusive = "excl" in job.get("Resource_List.place", "")
     # Whole hosts, asked for without a count, are still shown as one core each.
     whole = exclusive and "ncpus" not in job.get("Resource_List.select", "ncpus")
-    no_gpus = common.gpus_when_none_granted(environment, exclusive)
+    unscheduled = not gpus and job.get("Resource_List.ngpus", "0") != "0"  # asked for, but not dealt out
+    no_gpus = None if unscheduled else common.gpus_when_none_granted(environment, exclusive)
     return [
         Host(name, None if whole else count, memory=memory.get(name) or None, gpus=gpus.get(name, no_gpus))
         for name, count in cores.items()

@@ -33,12 +33,13 @@ class Launchers:
         self._config = config
         self._allocation = allocation
         self._environment = environment
+        self._usual = allocation.mpi if allocation else "mpirun"
         self._catalog = Catalog(config, environment)
 
     def unplaced(self, resources: Resources, settings: Values, system: str | None = None) -> Launcher:
         """Names no hosts. `system` is where the step is sent, if not to the pool. Raises InputError."""
         if system is None or system == "local":
-            system, preferred = None, self._allocation.mpi if self._allocation else "mpirun"
+            system, preferred = None, self._usual
         else:
             preferred = _PREFERRED.get(self._config.systems.get(system, {}).get("type") or system, "mpirun")
         settings = self._over_system(settings, system)
@@ -59,7 +60,8 @@ class Launchers:
             layout = slots.take(launch)
             at_home = layout.shares[0].host == placement[0].host
             layout = layout._replace(shares=tuple(s._replace(host=self._name(s.host)) for s in layout.shares))
-            preferred = self._preferred(layout)
+            # mpi_args were written for the usual launcher, and have been checked against it.
+            preferred = self._usual if settings.get("mpi_args") else self._preferred(layout)
             if at_home and self._runs_bare(launch, layout, settings, preferred):
                 return ""
             if layout.ranks == 1 and not self._is_installed(self._recipe(launch, settings, preferred)[1]):
