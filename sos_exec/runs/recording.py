@@ -20,9 +20,10 @@ from sos_exec.runs.options import Options
 from sos_exec.runs.printer import Printer
 from sos_exec.runs.records import STDERR
 from sos_exec.runs.stopping import Stopped, Stopper, stop_time
-from sos_exec.runs.store import Run, abandon_run, home, storage_error, storing
+from sos_exec.runs.store import Run, abandon_run, storage_error, storing
 from sos_exec.runs.work import Display
 from sos_exec.systems.allocation import HostChoice, task_environment
+from sos_exec.systems.config import home_directory
 
 
 class Launch(NamedTuple):
@@ -224,7 +225,7 @@ def _enter_directory(run: Run) -> None:
     except FileNotFoundError:
         pass
     if "SOS_EXEC_HOME" in os.environ:
-        os.environ["SOS_EXEC_HOME"] = home()  # it may be relative
+        os.environ["SOS_EXEC_HOME"] = home_directory()  # it may be relative
     try:
         os.chdir(run.directory)
     except OSError as error:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sos_exec.core.errors import InputError, StorageError
 from sos_exec.runs.environment import recorded_variables
 from sos_exec.runs.options import Options
+from sos_exec.systems.config import home_directory
 
 FORMAT = 1
 MARKER = ".sos-exec-run"  # in an output directory: the path of its run
@@ -57,8 +58,7 @@ def command_text(run: Run) -> str:
     return run.arguments[0] if len(run.arguments) == 1 else shlex.join(run.arguments)
 
 
-def home() -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get("SOS_EXEC_HOME") or "~/.sos-exec"))
+home = home_directory
 
 
 @contextlib.contextmanager
@@ -103,7 +103,7 @@ def new_run(
 ) -> Run:
     """A run with a fresh id, not on disk until `save_run`. A child takes after its parent."""
     return Run(
-        path=os.path.join(home(), "runs", os.urandom(6).hex()),
+        path=os.path.join(home_directory(), "runs", os.urandom(6).hex()),
         kind=kind,
         created=time.time(),
         directory=parent.directory if parent else os.getcwd(),
@@ -154,15 +154,15 @@ def check_format(found: int, path: str) -> None:
 
 
 def run_paths() -> list[str]:
-    """Every run's directory, in no order. Children are among them: see `Run.parent`."""
-    runs = os.path.join(home(), "runs")
+    """Every run's directory, in no order. A batch job's own run lies inside its parent's, and is left out."""
+    runs = os.path.join(home_directory(), "runs")
     paths = (os.path.join(runs, name) for name in (os.listdir(runs) if os.path.isdir(runs) else ()))
     return [path for path in paths if os.path.exists(os.path.join(path, "run.json"))]
 
 
 def find_run(word: str) -> Run:
     """The run with this id, output directory, own directory or unique prefix of an id."""
-    exact = os.path.join(home(), "runs", word)
+    exact = os.path.join(home_directory(), "runs", word)
     if word and os.sep not in word and os.path.exists(os.path.join(exact, "run.json")):
         return load_run(exact)
     if word and os.path.exists(marker := os.path.join(word, MARKER)):
@@ -179,7 +179,7 @@ def find_run(word: str) -> Run:
         raise InputError(f"'{word}' is the start of {len(matches)} run ids ({ids}). Give more of the id.")
     if not matches:
         raise InputError(
-            f"no run in {home()} has the id or directory '{word}'. `sos-exec status` lists the runs."
+            f"no run in {home_directory()} has the id or directory '{word}'. `sos-exec status` lists the runs."
         )
     return load_run(matches[0])
 

@@ -59,7 +59,7 @@ def test_a_single_command_holds_every_host(cluster, sos):
     run_id = sos("submit", "--hold", "--", command).stdout.strip()
     first, *rest = cluster.head.sos("execute", run_id, "-j", "node1:1", "node2:2").stdout.splitlines()
     assert first == "node1" and rest[-3:] == ["node1", "node2", "node2"]
-    assert {line.split()[0] for line in rest[:-3]} == {"node1", "node2"}
+    assert rest[:-3] == ["node1:1", "node2:2"]
 
 
 def test_a_really_full_disk(cluster, tmp_path):

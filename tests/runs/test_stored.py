@@ -71,6 +71,27 @@ def test_a_program_can_be_killed(shell, sos, tmp_path):
     assert (process.returncode, history().counts()) == (143, {"aborted": 1})
 
 
+def test_a_program_stops_for_walltime_and_resumes_with_its_search_path(sos, tmp_path):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "far.py").write_text("WORD = 'found'\n")
+    (tmp_path / "program.py").write_text(
+        "import os, time, far\nif __name__ == '__main__':\n"
+        "    time.sleep(0 if os.path.exists('go') else 100)\n    print(far.WORD)\n"
+    )
+    sos(
+        "run",
+        "program.py",
+        "--walltime",
+        "1h",
+        "--grace",
+        "3599s",
+        env={"PYTHONPATH": tmp_path / "library"},
+        status=75,
+    )
+    (tmp_path / "go").touch()
+    assert sos("resume", only_run().id, "--grace", "1").stdout == "found\n"
+
+
 def test_a_stored_workflow(sos, tmp_path):
     spec = "steps:\n  a:\n    cmd: echo a >>{0}/ran\n  b:\n    depends: [a]\n    cmd: cat {0}/input\n"
     (tmp_path / "study.yaml").write_text(spec.format(tmp_path))
