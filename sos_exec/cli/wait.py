@@ -39,6 +39,6 @@ def command(run_ids: tuple[str, ...], timeout: float | None) -> None:
         for warning in history.warnings:
             click.echo(f"sos-exec: {warning}", err=True)
         if history.state != "completed":
-            click.echo(f"sos-exec: run {run.id} is {history.state}; see `sos-exec status {run.id}`", err=True)
+            click.echo(f"sos-exec: run {run.id} ended as {history.state}: sos-exec status {run.id}", err=True)
             status = status or history.exit_status or 1
     sys.exit(status)

@@ -179,7 +179,8 @@ def find_run(word: str) -> Run:
         raise InputError(f"'{word}' is the start of {len(matches)} run ids ({ids}). Give more of the id.")
     if not matches:
         raise InputError(
-            f"no run in {home_directory()} has the id or directory '{word}'. `sos-exec status` lists the runs."
+            f"no run in {home_directory()} has the id or directory '{word}'. "
+            "`sos-exec status` lists the runs."
         )
     return load_run(matches[0])
 
