@@ -23,9 +23,7 @@ class Request(NamedTuple):
     policy: Policy  # `retries` and `timeout`
     walltime: float | None  # seconds
     adapter: str | None  # the step's own `adapter` or `sched`; "local" means the pool
-    system: (
-        str | None
-    )  # what the spec chooses: `adapter`, else `batch.type` where that applies; None: the pool
+    system: str | None  # `adapter`, else `batch.type` where that applies; None is the pool
     launches: tuple[Launch, ...]  # the distinct $(LAUNCHER) tokens of its scripts
     settings: dict[str, Any]  # `batch`, overlaid with the step's own keys: text, or lists and dicts of text
 

@@ -153,6 +153,20 @@ def test_an_interrupted_step_restarts_unless_it_was_edited(
     assert (out / "b" / "by").read_text() == f"{expected}\n"
 
 
-def test_a_success_is_recorded_before_its_dependants_start(run, out, home):
-    run(f"steps: {{first: {{cmd: ':'}}, second: {{depends: first, cmd: grep -rh completed {home} > seen}}}}")
+WITH_A_LAZY_JOURNAL = """
+import sys
+from sos_exec.cli.main import main
+from sos_exec.runs.journal import Journal
+
+Journal._append = lambda journal, line: journal._lines.append(line)  # only a flush writes
+sys.argv[1:] = ["run", "study.yaml", "-o", "out", "-j", "2"]
+main()
+"""
+
+
+def test_a_success_is_recorded_before_its_dependants_start(shell, write, out, home):
+    write(
+        f"steps: {{first: {{cmd: ':'}}, second: {{depends: first, cmd: grep -rh completed {home} > seen}}}}"
+    )
+    shell.python(WITH_A_LAZY_JOURNAL)
     assert '"first"' in (out / "second" / "seen").read_text()

@@ -20,9 +20,8 @@ class Evidence:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.inputs = Inputs(plan)
-        self._funnelled: dict[
-            range, list[str]
-        ] = {}  # a step is out of date once one that it gathers has shrunk
+        # A funnel is out of date once a step that it gathers has lost an instance.
+        self._funnelled: dict[range, list[str]] = {}
         for parents, waiting in plan.funnels.items():
             members = checksum([owner(plan, plan.instances[number]) for number in parents])
             for children in waiting:
