@@ -11,7 +11,8 @@ from tests.support.processes import wait_until
 # The lock shows two attempts at once. The first attempt has to be killed: it notes SIGTERM and goes on.
 STUBBORN = (
     "exec 9> lock; flock -n 9 || touch overlap; hostname >> started; "
-    "if [ $SOS_EXEC_ATTEMPT = 1 ]; then trap 'touch told' TERM; while :; do sleep 0.1; done; fi; echo finished"
+    "if [ $SOS_EXEC_ATTEMPT = 1 ]; then trap 'touch told' TERM; while :; do sleep 0.1; done; fi; "
+    "echo finished"
 )
 PAUSE = "until [ -e {} ]; do sleep 0.05; done"
 HOSTS = ("-j", "node1:0", "node2:1", "node3:1")
@@ -108,9 +109,9 @@ def test_a_task_that_keeps_killing_hosts_fails(cluster, tmp_path):
 
 
 def test_busy_is_not_dead(private_cluster, tmp_path):
-    """The script and the tasks hold the GIL for longer than the fence; node2 even has to reconnect meanwhile."""
+    """The script and the tasks hold the GIL past the fence; node2 even has to reconnect meanwhile."""
     cluster = private_cluster
-    cluster.on("node3").run("ip rule add to 10.77.0.1 ipproto tcp sport 1024-65535 prohibit")  # so it tunnels
+    cluster.on("node3").run("ip rule add to 10.77.0.1 ipproto tcp sport 1024-65534 prohibit")  # so it tunnels
     script = """
         import ctypes, os, time
         from sos_exec import Executor
@@ -127,12 +128,14 @@ def test_busy_is_not_dead(private_cluster, tmp_path):
             print(sorted(future.result()[1] for future in futures))
     """
     (tmp_path / "busy.py").write_text(textwrap.dedent(script))
-    fence = 2 * FENCE
+    fence = 3 * FENCE
     run = cluster.head.start(["python", "busy.py"], env={"SOS_EXEC_FENCE": fence})
     wait_until(lambda: len(lines_of(tmp_path / "holding")) == 3)
     assert not is_linked(cluster, "node3")
-    cluster.on("node2").run("ss -K -Htn state established 'not sport = :22'")
-    cluster.head.run(["sleep", 2.25 * fence])  # only time itself can show that nobody is dropped
+    cluster.cut("node2")
+    wait_until(lambda: not is_linked(cluster, "node2"))
+    cluster.heal("node2")
+    cluster.head.run(["sleep", fence])  # only time itself can show that nobody is dropped
     (tmp_path / "go").touch()
     assert run.communicate(timeout=30)[0] == "['node2', 'node3']\n"
     assert len(lines_of(tmp_path / "holding")) == 3

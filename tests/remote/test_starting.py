@@ -76,9 +76,7 @@ def test_ssh_config_is_honoured_and_chatty_logins_do_no_harm(private_cluster, tm
     cluster, ssh = private_cluster, private_cluster.state / "ssh"
     (ssh / "more").write_text("Host behind\n HostName 10.77.0.3\n ProxyJump lab\n")
     prepend(ssh / "ssh_config", "Include more\nHost lab\n HostName node2\n User root\nHost *\n")
-    (tmp_path / "chatty").write_text("echo Welcome; printf 'no newline'; echo warning >&2; sleep 0.2\n")
-    for node in ("node2", "node3"):
-        cluster.on(node).run(["mount", "--bind", tmp_path / "chatty", "/etc/bash.bashrc"])
+    (ssh / "bashrc").write_text("echo Welcome; printf 'no newline'; echo warning >&2; sleep 0.2\n")
     commands = write_list(
         tmp_path, *[f"{MEET}; echo $SOS_EXEC_HOST $(hostname); head -c 3000000 /dev/zero"] * 2
     )
@@ -94,7 +92,8 @@ def test_an_agent_tries_all_the_masters_addresses_at_once(private_cluster):
     cluster = private_cluster
     cluster.head.run("for n in $(seq 40); do ip address add 10.99.0.$n/32 dev lo; done")
     cluster.on("node2").run(  # where they vanish with no answer
-        "ip neighbour add 10.77.0.250 lladdr 02:00:00:00:00:99 dev eth0; ip route add 10.99.0.0/24 via 10.77.0.250"
+        "ip neighbour add 10.77.0.250 lladdr 02:00:00:00:00:99 dev eth0; "
+        "ip route add 10.99.0.0/24 via 10.77.0.250"
     )
     code = (
         "from sos_exec.engine.remote.check import *\n"

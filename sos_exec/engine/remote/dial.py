@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import zmq
+from zmq.utils import z85
 
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.sockets import Watched, new_socket
+from sos_exec.engine.remote.sockets import Context, Watched, new_socket
 from sos_exec.engine.remote.stream import CUT
 from sos_exec.engine.remote.ticket import STDIN_FD, STDOUT_FD, TUNNEL, TUNNEL_MARK, Ticket
 from sos_exec.engine.remote.timing import Timing
@@ -24,21 +24,26 @@ _HANDSHAKE_SECONDS = 10.0  # once something has answered: the master may be gree
 class Line:
     """A socket that keeps connecting to one address. Its owner sets the two callbacks."""
 
-    def __init__(self, loop: Loop, context: zmq.Context[Any], ticket: Ticket, address: str) -> None:
+    def __init__(self, loop: Loop, context: Context, ticket: Ticket, address: str) -> None:
         self.address = address
         self.on_event: Callable[[int], None] = lambda event: None
         self.on_frame: Callable[[bytes], None] = lambda frame: None
         timing = Timing(ticket.fence)
         timeout = timing.heartbeat_timeout(address == TUNNEL)
         self.blind_time = timing.heartbeat + timeout  # how long a dead connection may still look alive
-        dealer = new_socket(context, zmq.DEALER)
-        dealer.curve_server, dealer.curve_secretkey = True, ticket.agent_secret
-        dealer.zap_domain = b"sos-exec"
-        dealer.maxmsgsize = 2 * CUT
-        dealer.ipv6 = ":" in address
-        dealer.heartbeat_ivl, dealer.heartbeat_timeout = int(timing.heartbeat * 1000), int(timeout * 1000)
-        dealer.heartbeat_ttl = int(self.blind_time * 1000)  # has the master drop its side too
-        dealer.connect_timeout = 1500  # TCP's own retries soon come too far apart for a short outage
+        dealer = new_socket(
+            context,
+            zmq.DEALER,
+            CURVE_SERVER=1,
+            CURVE_SECRETKEY=ticket.agent_secret,
+            ZAP_DOMAIN=b"sos-exec",
+            MAXMSGSIZE=2 * CUT,
+            IPV6=int(":" in address),
+            HEARTBEAT_IVL=int(timing.heartbeat * 1000),
+            HEARTBEAT_TIMEOUT=int(timeout * 1000),
+            HEARTBEAT_TTL=int(self.blind_time * 1000),  # has the master drop its side too
+            CONNECT_TIMEOUT=1500,  # TCP's own retries soon come too far apart for a short outage
+        )
         name = f"inproc://events-{id(self)}"
         dealer.monitor(name, CONNECTED | READY | DISCONNECTED | RETRYING)
         events = new_socket(context, zmq.PAIR)
@@ -63,21 +68,21 @@ class Line:
         self.on_event(struct.unpack_from("=H", event)[0])
 
 
-def check_client_keys(loop: Loop, context: zmq.Context[Any], allowed: bytes) -> Watched:
+def check_client_keys(loop: Loop, context: Context, allowed: bytes) -> Watched:
     """Answer libzmq's question (ZeroMQ RFC 27) about each client: CURVE by itself would accept any."""
     handler = new_socket(context, zmq.REP)
     handler.bind("inproc://zeromq.zap.01")
 
     def answer(version: bytes, request: bytes, *details: bytes) -> None:
-        from zmq.utils import z85
-
         known = details[3:] == (b"CURVE", z85.decode(allowed))
-        handler.send_multipart([version, request, b"200" if known else b"400", b"", b"", b""])
+        for part in (version, request, b"200" if known else b"400", b"", b""):
+            handler.send(part, zmq.SNDMORE)
+        handler.send(b"")
 
     return Watched(loop, handler, answer)
 
 
-def dial(loop: Loop, context: zmq.Context[Any], ticket: Ticket) -> Line | None:
+def dial(loop: Loop, context: Context, ticket: Ticket) -> Line | None:
     """The first line on which both ends have proved their keys."""
     line = _race(loop, [Line(loop, context, ticket, address) for address in ticket.addresses])
     if line is None and ticket.may_tunnel:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
+import types
 
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.remote.ticket import Ticket, read_ticket
@@ -23,9 +25,22 @@ def main() -> None:
     keeper = Keeper.fork_above(Timing(ticket.fence).grace)
     status = 1
     try:
-        from sos_exec.engine.remote.visit import Visit  # only now: the keeper must stay free of ZeroMQ
+        gc.disable()
+        _import_bare_zmq()  # only now: the keeper must stay free of ZeroMQ
+        from sos_exec.engine.remote.visit import Visit
 
+        gc.enable()
         status = Visit(ticket, keeper).run()
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(status)  # the master is waiting, and a tunnel's threads never end
+
+
+def _import_bare_zmq() -> None:
+    """Leave out pyzmq's convenience layer, which we do not use: it is a sixth of an agent's start."""
+    empty = sys.modules["zmq.sugar"] = types.ModuleType("zmq.sugar")
+    vars(empty)["__all__"] = []
+    try:
+        import zmq  # noqa: F401
+    except (AttributeError, NameError, ImportError):  # a pyzmq that cannot do without it
+        del sys.modules["zmq.sugar"]

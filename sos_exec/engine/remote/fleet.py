@@ -140,7 +140,7 @@ class Fleet:
 
 
 def _reserve_descriptors(hosts: int) -> None:
-    """Each host needs its link and its launcher's stderr, and a lane if there is room."""
+    """Each host needs its link and its launcher's stderr, and a bulk pipe if there is room."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < (needed := 2 * hosts + min(_SPARE_DESCRIPTORS, 32 + hosts)):
         raise HostError(

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 import zmq
 
 from sos_exec.core.errors import HostError, InputError
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.lane import Lane, LaneGate
+from sos_exec.engine.remote.bulk import BulkGate, BulkPipe
 from sos_exec.engine.remote.link import BULKY, Link
-from sos_exec.engine.remote.sockets import Keys, Watched, new_socket
+from sos_exec.engine.remote.sockets import Keys, Watched, new_context, new_socket
 from sos_exec.engine.remote.stream import CUT, Message, ProtocolError, note_frame, read_note
 from sos_exec.engine.remote.ticket import TUNNEL
 
-_LANE_OFFER_SECONDS = 30.0
+_BULK_OFFER_SECONDS = 30.0
 
 
 class Hub:
@@ -31,19 +31,24 @@ class Hub:
         self.keys = Keys.generate()
         self.links: dict[bytes, MasterLink] = {}  # by session
         self.peers: dict[bytes, MasterLink] = {}  # by ZeroMQ's name for the current connection
-        self.gate = LaneGate(loop, self._listen)
+        self._warnings: set[int] = set()
+        self.gate = BulkGate(loop, self._listen)
         try:
             listener = self._listen()
         except OSError as error:
             raise HostError(f"cannot listen for other hosts on {interface or 'any port'}: {error}") from None
         self.port: int = listener.getsockname()[1]
-        self._context: zmq.Context[Any] = zmq.Context()
-        router = new_socket(self._context, zmq.ROUTER)
-        router.curve_publickey, router.curve_secretkey = self.keys.master_public, self.keys.master_secret
-        router.curve_serverkey = self.keys.agent_public
-        router.maxmsgsize = 2 * CUT  # also before the handshake: a stranger cannot make us allocate more
         listener.setblocking(False)
-        router.set(zmq.USE_FD, listener.detach())
+        self._context = new_context()
+        router = new_socket(
+            self._context,
+            zmq.ROUTER,
+            CURVE_PUBLICKEY=self.keys.master_public,
+            CURVE_SECRETKEY=self.keys.master_secret,
+            CURVE_SERVERKEY=self.keys.agent_public,
+            MAXMSGSIZE=2 * CUT,  # also before the handshake: a stranger cannot make us allocate more
+            USE_FD=listener.detach(),
+        )
         router.bind(f"tcp://*:{self.port}")
         self.router = Watched(loop, router, self._on_frame, parts=2)
 
@@ -52,6 +57,12 @@ class Hub:
         connection = socket.create_connection((self._bound or "127.0.0.1", self.port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
+
+    def pass_on_warning(self, number: int) -> None:
+        """Act as if the scheduler had warned the master too, if anything here listens for that."""
+        if number not in self._warnings and callable(signal.getsignal(number)):
+            self._warnings.add(number)
+            os.kill(os.getpid(), number)
 
     def close(self) -> None:
         for link in list(self.links.values()):
@@ -73,7 +84,7 @@ class Hub:
             except ProtocolError as error:
                 link.on_fault(str(error))
             if len(frame) >= BULKY:
-                link.offer_lane()
+                link.offer_bulk()
             return
         # Anything else on a new connection was queued for the old one, and will be replayed.
         with contextlib.suppress(ProtocolError):
@@ -118,7 +129,7 @@ class MasterLink(Link):
         self._hub.links.pop(self.session, None)
         self._hub.peers.pop(self._peer or b"", None)
         self._peer = None
-        self._drop_lane()
+        self._drop_bulk()
         self.stream.deliver = lambda message, blobs: None
 
     def on_connected(self, peer: bytes, count: int) -> None:
@@ -130,31 +141,31 @@ class MasterLink(Link):
         self.note("stop" if self._stopping else "connected", count)
         self._recover()
 
-    def offer_lane(self) -> None:
-        if self._lane or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
+    def offer_bulk(self) -> None:
+        if self._bulk or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
             return
-        self._next_offer = time.monotonic() + _LANE_OFFER_SECONDS
+        self._next_offer = time.monotonic() + _BULK_OFFER_SECONDS
         key = os.urandom(32)
         with contextlib.suppress(OSError):  # no descriptor or port to spare: CURVE carries on
-            offer = self._hub.gate.offer(_LANE_OFFER_SECONDS, lambda found: self._open_lane(found, key))
-            self.note("lane", *offer, key)
+            offer = self._hub.gate.offer(_BULK_OFFER_SECONDS, lambda found: self._open_bulk(found, key))
+            self.note("bulk", *offer, key)
 
-    def _open_lane(self, connection: socket.socket, key: bytes) -> None:
-        if self._peer is None or self._lane:
+    def _open_bulk(self, connection: socket.socket, key: bytes) -> None:
+        if self._peer is None or self._bulk:
             return connection.close()
-        self._lane = Lane(self._loop, connection, key, self._on_lane_frame, self._on_lane_broken)
-        self.note("lane open")
+        self._bulk = BulkPipe(self._loop, connection, key, self._on_bulk_frame, self._on_bulk_broken)
+        self.note("bulk open")
 
-    def _on_lane_frame(self, header: bytes, payload: bytes) -> None:
+    def _on_bulk_frame(self, header: bytes, payload: bytes) -> None:
         self.silence = 0.0
         try:
             self.stream.receive_parts(header, payload)
         except ProtocolError as error:
             self.on_fault(str(error))
 
-    def _find_lane(self) -> Lane | None:
-        self.offer_lane()
-        return self._lane
+    def _find_bulk(self) -> BulkPipe | None:
+        self.offer_bulk()
+        return self._bulk
 
     def _carry(self, frame: bytes) -> None:
         if self._peer is not None:
@@ -168,6 +179,8 @@ class MasterLink(Link):
                 self._recover()
             case ("goodbye", str(why)):
                 self._on_goodbye(why)
+            case ("warning", int(number)):
+                self._hub.pass_on_warning(number)
 
 
 def own_addresses(interface: str | None) -> list[str]:

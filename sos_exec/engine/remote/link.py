@@ -10,18 +10,18 @@ from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.stream import Bytes, Message, Stream, note_frame
 
 if TYPE_CHECKING:
-    from sos_exec.engine.remote.lane import Lane
+    from sos_exec.engine.remote.bulk import BulkPipe
 
-BULKY = 128 << 10  # frames from this size on go by the lane, if there is one
+BULKY = 128 << 10  # frames from this size on go by the bulk pipe, if there is one
 
 
 class Link:
-    """A stream, carried by CURVE and perhaps a lane."""
+    """A stream, carried by CURVE and perhaps a bulk pipe."""
 
     def __init__(self, loop: Loop, deliver: Callable[[Message, list[Blob]], None]) -> None:
         self._loop = loop
         self.stream = Stream(self._transmit, deliver, self._on_note)
-        self._lane: Lane | None = None
+        self._bulk: BulkPipe | None = None
         self._flush_due = False
 
     def send(self, message: Message, blobs: Sequence[Blob] = ()) -> None:
@@ -39,24 +39,24 @@ class Link:
         self.stream.flush()
 
     def _transmit(self, header: bytes, payload: Bytes) -> None:
-        if len(payload) >= BULKY and (lane := self._find_lane()):
-            lane.send(header, payload)
+        if len(payload) >= BULKY and (bulk := self._find_bulk()):
+            bulk.send(header, payload)
         else:
             self._carry(header + payload)
 
-    def _find_lane(self) -> Lane | None:
-        return self._lane if self._lane and self._lane.proven else None
+    def _find_bulk(self) -> BulkPipe | None:
+        return self._bulk if self._bulk and self._bulk.proven else None
 
-    def _drop_lane(self) -> None:
-        if self._lane:
-            self._lane.close()
-            self._lane = None
+    def _drop_bulk(self) -> None:
+        if self._bulk:
+            self._bulk.close()
+            self._bulk = None
 
     def _recover(self) -> None:
-        self._drop_lane()
+        self._drop_bulk()
         self.stream.replay()
 
-    def _on_lane_broken(self) -> None:
+    def _on_bulk_broken(self) -> None:
         self.note("replay")
         self._recover()
 

@@ -16,6 +16,7 @@ from sos_exec.engine.remote.launch import Launch
 from sos_exec.engine.remote.launchers import choose_launcher, setup_for
 from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.ticket import Ticket
+from sos_exec.engine.remote.timing import STOP_GRACE
 from sos_exec.hosts.host import Host
 
 if TYPE_CHECKING:
@@ -142,10 +143,15 @@ class Member:
                 name, status = self.host.name, launch.status
                 self._fail(diagnosis.diagnose(name, self.launcher, self._setup, launch.printed, status))
         elif launch.script_ended:
-            # The launcher's own exit would prove nothing. Even now, an agent that has lost its keeper
-            # may still be stopping its tasks.
+            # The launcher's exit alone would prove nothing. Even now, an agent that has lost its keeper may
+            # be stopping its tasks, unless ssh has seen the last process there close its stderr.
             why = "its agent ended\n" + diagnosis.evidence(self.launcher, self._setup, launch.printed)
-            fleet.loop.call_later(fleet.timing.grace * 1.5, lambda: link is self._link and self._lose(why))  # type: ignore[func-returns-value]
+            all_gone = self.launcher.over_ssh and launch.status in (0, 1)
+            fleet.loop.call_later(0 if all_gone else 2 * STOP_GRACE, lambda: self._lose_if_current(link, why))
+
+    def _lose_if_current(self, link: MasterLink, why: str) -> None:
+        if link is self._link:
+            self._lose(why)
 
     def _on_goodbye(self, why: str) -> None:
         if self._fleet.closing:

@@ -67,11 +67,14 @@ def write_script(
         "trap '__ended directory $?' EXIT",
         f"cd -- {_path(setup.directory)} " + ("|| exit" if setup.needs_directory else "2>/dev/null || cd"),
         *exports,
+        "export SHLVL=2",  # or each task's bash would take itself for sshd's, and read ~/.bashrc
         *(_prolog(setup.prolog, over_ssh) if setup.prolog else []),
         "trap '__ended python $?' EXIT",
         "trap : TERM INT HUP",
-        f"builtin printf %s {encode_ticket(ticket)} |",
-        f"{_path(setup.interpreter)} -c {quote(_python_code(module, setup))} {TICKET_FD}<&0 </dev/null",
+        # In functions, because bash quotes the whole pipeline when a part of it is killed.
+        f"__ticket() {{ builtin printf %s {encode_ticket(ticket)}; }}",
+        f"__python() {{ exec {_path(setup.interpreter)} -c {quote(_python_code(module, setup))}; }}",
+        f"__ticket | __python {TICKET_FD}<&0 </dev/null",
         "exit",
         "}\n",
     ]
@@ -107,7 +110,7 @@ def _prolog(prolog: str, over_ssh: bool) -> list[str]:
         *([watch] if over_ssh else []),
         f"__prolog() {{ eval {quote(prolog)}; }}",
         f"__prolog {STDIN_FD}<&- {STDOUT_FD}>&- || exit",
-        "{ set +euxv; export -nf __prolog; } 2>/dev/null",  # a trace would show the keys
+        "{ set +aeuxv; export -nf __prolog; } 2>/dev/null",  # a trace would show the keys
         *(["kill -KILL $__watcher"] if over_ssh else []),
     ]
 

@@ -11,15 +11,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import zmq
-from zmq.backend import Socket as RawSocket
+import zmq.backend
 
 from sos_exec.engine.loop import Loop
 
-# pyzmq's friendly layer and its enums cost more than the calls themselves.
+# Only pyzmq's backend is used: its convenience layer and its enums cost more than the calls themselves.
+_backend: Any = zmq.backend
+Context = Any
+Socket = Any
 _EVENTS, _POLLIN, _NOBLOCK, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
-_get: Any = RawSocket.get
-_send: Any = RawSocket.send
-_receive: Any = RawSocket.recv
 _TURN = 256  # messages read before timers and other descriptors get their turn
 
 
@@ -36,22 +36,27 @@ class Keys(NamedTuple):
         return cls(*zmq.curve_keypair(), *zmq.curve_keypair())
 
 
-def new_socket(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
-    socket: zmq.Socket[bytes] = context.socket(kind)
-    socket.linger = 0
-    socket.sndhwm = socket.rcvhwm = 0  # credits bound the queues; a full one would stall the heartbeats
+def new_context() -> Context:
+    return _backend.Context()
+
+
+def new_socket(context: Context, kind: int, **options: int | bytes) -> Socket:
+    socket = _backend.Socket(context, kind)
+    # No high-water marks: credits bound the queues, and a full one would stall the heartbeats.
+    for name, value in {"LINGER": 0, "SNDHWM": 0, "RCVHWM": 0, **options}.items():
+        socket.set(getattr(zmq, name), value)
     return socket
 
 
 class Watched:
-    """Calls back with the parts of each message. A socket's messages all have `parts` of them."""
+    """Calls back with the parts of each message. It is quicker when told how many they all have."""
 
     def __init__(
-        self, loop: Loop, socket: zmq.Socket[bytes], callback: Callable[..., None], parts: int | None = None
+        self, loop: Loop, socket: Socket, callback: Callable[..., None], parts: int | None = None
     ) -> None:
         self.socket = socket
         self._loop, self._callback, self._parts = loop, callback, parts
-        self._fd = socket.fileno()
+        self._fd = socket.get(zmq.FD)
         self._open = True
         self._check_due = True
         loop.set_reader(self._fd, self.drain)
@@ -61,8 +66,8 @@ class Watched:
         if not self._open:
             return
         if peer is not None:
-            _send(self.socket, peer, _MORE)
-        _send(self.socket, data, _NOBLOCK)
+            self.socket.send(peer, _MORE)
+        self.socket.send(data, _NOBLOCK)
         # The descriptor signals only changes, and sending may have swallowed one.
         if not self._check_due:
             self._check_due = True
@@ -73,14 +78,14 @@ class Watched:
         self._check_due = True
         try:
             for _ in range(_TURN):
-                if not self._open or not _get(socket, _EVENTS) & _POLLIN:
+                if not self._open or not socket.get(_EVENTS) & _POLLIN:
                     return
                 if parts == 1:
-                    callback(_receive(socket))
+                    callback(socket.recv())
                 elif parts == 2:
-                    callback(_receive(socket), _receive(socket))
+                    callback(socket.recv(), socket.recv())
                 else:
-                    callback(*socket.recv_multipart())
+                    callback(*self._receive_all_parts())
             self._loop.call_later(0, self.drain)
         except BaseException:
             self._loop.call_later(0, self.drain)  # the loop may be run again, to stop the agents
@@ -93,3 +98,9 @@ class Watched:
             self._open = False
             self._loop.set_reader(self._fd, None)
             self.socket.close(int(linger * 1000))
+
+    def _receive_all_parts(self) -> list[bytes]:
+        parts = [self.socket.recv()]
+        while self.socket.get(zmq.RCVMORE):
+            parts.append(self.socket.recv())
+        return parts

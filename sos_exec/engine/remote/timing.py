@@ -12,10 +12,12 @@ The master counts from the agent's last word, at most 0.25 before that moment, a
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sos_exec.core.errors import InputError
-from sos_exec.engine.settings import Settings
+
+if TYPE_CHECKING:
+    from sos_exec.engine.settings import Settings
 
 STOP_GRACE = 5.0  # from SIGTERM to SIGKILL
 _SHORTEST_FENCE, _LONGEST_FENCE = 1.0, 3600.0  # ZeroMQ's heartbeats count tenths of a second in 16 bits

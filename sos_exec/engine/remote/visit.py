@@ -5,9 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from typing import Any
-
-import zmq
 
 from sos_exec import __version__
 from sos_exec.core.errors import HostError
@@ -19,6 +16,7 @@ from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.dial import check_client_keys, dial
 from sos_exec.engine.remote.environment import module_function
 from sos_exec.engine.remote.sharing import stamp
+from sos_exec.engine.remote.sockets import new_context
 from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.ticket import TUNNEL, Ticket
 from sos_exec.engine.remote.timing import Timing
@@ -35,7 +33,7 @@ class Visit:
 
     def run(self) -> int:
         loop, ticket, grace = self._loop, self._ticket, Timing(self._ticket.fence).grace
-        context: zmq.Context[Any] = zmq.Context()
+        context = new_context()
         key_check = check_client_keys(loop, context, ticket.master_public)
         line = dial(loop, context, ticket)
         if line is None:
@@ -48,6 +46,8 @@ class Visit:
 
         for number in {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}.difference(ticket.warning_signals):
             signal.signal(number, on_signal)
+        for number in ticket.warning_signals:  # Slurm's --signal reaches the agents, but not the master
+            signal.signal(number, lambda got, _: loop.call_threadsafe(lambda: link.note("warning", got)))
         link.send(("hello", tuple(gather_facts(os.environ)), line.address, stamp(".")))
         try:
             loop.run_until(lambda: link.ending)

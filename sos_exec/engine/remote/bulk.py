@@ -1,8 +1,8 @@
 """A second connection for large frames, sealed with AES-GCM, which is several times as fast as CURVE.
 
-The master offers a lane over CURVE when it first sees a large frame: a port, a one-time token and a fresh
-key. Frames keep their numbers, so the stream puts the two connections back in order, and whatever a broken
-lane has lost is replayed over CURVE. Nothing depends on a lane: where none can be made, all is just slower.
+The master offers this bulk pipe over CURVE when it first sees a large frame: a port, a one-time token and a
+fresh key. Frames keep their numbers, so the stream puts the two connections back in order, and whatever a
+broken pipe has lost is replayed over CURVE. Nothing depends on it: where none can be made, all is slower.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ _PREFIX_SIZE = _LENGTH.size + HEADER.size
 _LONGEST = CUT + 1024
 _TOKEN_SIZE = 16
 _MAX_STRANGERS = 32
-_PATIENCE_MS = 30_000  # for a lane that a firewall has silently dropped
+_PATIENCE_MS = 30_000  # for a bulk pipe that a firewall has silently dropped
 
 
-class Lane:
+class BulkPipe:
     """Each frame is a length and a header in the clear, then the payload sealed together with them."""
 
     def __init__(
@@ -120,8 +120,8 @@ class Lane:
         self._receive(prefix[_LENGTH.size :], payload)
 
 
-class LaneGate:
-    """Where the master waits for the lanes it has offered. It listens only while it expects one."""
+class BulkGate:
+    """Where the master waits for the bulk pipes it has offered. It listens only while it expects one."""
 
     def __init__(self, loop: Loop, listen: Callable[[], socket.socket]) -> None:
         self._loop, self._listen = loop, listen
