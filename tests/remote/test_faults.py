@@ -1,6 +1,9 @@
 """Hosts that crash, are cut off, freeze or are merely busy. See docs/failures.md."""
 
+import ctypes
+import os
 import signal
+import socket
 import textwrap
 
 import pytest
@@ -108,6 +111,14 @@ def test_a_task_that_keeps_killing_hosts_fails(cluster, tmp_path):
     assert 2 <= len(lines_of(tmp_path / "tries")) <= 5
 
 
+def break_connection(process):
+    [connection] = [each for each in process.net_connections("tcp") if each.status == "ESTABLISHED"]
+    handle, pidfd_getfd = os.pidfd_open(process.pid), 438
+    with socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, handle, connection.fd, 0)) as theirs:
+        theirs.shutdown(socket.SHUT_RDWR)
+    os.close(handle)
+
+
 def test_busy_is_not_dead(private_cluster, tmp_path):
     """The script and the tasks hold the GIL past the fence; node2 even has to reconnect meanwhile."""
     cluster = private_cluster
@@ -128,29 +139,33 @@ def test_busy_is_not_dead(private_cluster, tmp_path):
             print(sorted(future.result()[1] for future in futures))
     """
     (tmp_path / "busy.py").write_text(textwrap.dedent(script))
-    fence = 3 * FENCE
+    fence = 1.5 * FENCE
     run = cluster.head.start(["python", "busy.py"], env={"SOS_EXEC_FENCE": fence})
     wait_until(lambda: len(lines_of(tmp_path / "holding")) == 3)
     assert not is_linked(cluster, "node3")
-    cluster.cut("node2")
-    wait_until(lambda: not is_linked(cluster, "node2"))
-    cluster.heal("node2")
-    cluster.head.run(["sleep", fence])  # only time itself can show that nobody is dropped
+    break_connection(keeper_and_agent(cluster, "node2")[1])
+    cluster.head.run(["sleep", 2.25 * fence])  # only time itself can show that nobody is dropped
     (tmp_path / "go").touch()
     assert run.communicate(timeout=30)[0] == "['node2', 'node3']\n"
     assert len(lines_of(tmp_path / "holding")) == 3
 
 
-def test_a_flood_of_output_to_a_reader_that_stalls_drops_nobody(cluster, tmp_path):
-    flood = "echo >> started; head -c 300000000 /dev/zero"
+def test_a_flood_of_output_over_a_slow_network_drops_nobody_and_fills_no_memory(private_cluster, tmp_path):
+    cluster = private_cluster
+    cluster.on("node2").run("tc qdisc add dev eth0 root tbf rate 16mbit burst 32kb latency 50ms")
+    flood = f"echo >> started; {PAUSE.format('go')}; head -c 300000000 /dev/zero; touch spoken"
     words = ("run", write_list(tmp_path, flood), "-j", "node1:0", "node2:1")
     run = cluster.head.start_sos(*words, env=QUICK, text=False)
     wait_until((tmp_path / "started").exists)
     _, agent = keeper_and_agent(cluster, "node2")
-    size, peak = 0, 0
-    while data := run.stdout.read(1 << 22):
-        size += len(data)
-        peak = max(peak, agent.is_running() and agent.memory_info().rss)
+    before = agent.memory_info().rss
+    (tmp_path / "go").touch()
+    cluster.head.run(
+        ["sleep", 1.5 * FENCE]
+    )  # heartbeats have had to share the line for longer than the fence
+    assert not (tmp_path / "spoken").exists() and agent.memory_info().rss - before < 80e6
+    cluster.on("node2").run("tc qdisc delete dev eth0 root")
+    size = sum(map(len, iter(lambda: run.stdout.read(1 << 22), b"")))
     assert (run.wait(), size, len(lines_of(tmp_path / "started"))) == (0, 300_000_000, 1)
 
 

@@ -32,7 +32,7 @@ def test_input_output_and_status_are_relayed(cluster, tmp_path, launcher):
 def test_the_file_is_read_and_the_run_recorded_on_the_first_host(private_cluster, tmp_path):
     cluster = private_cluster
     prepend(cluster.state / "ssh" / "ssh_config", "Host lab\n HostName node2\nHost *\n")
-    meet = f"touch {tmp_path}/$(hostname); until [ -e {tmp_path}/node1 -a -e {tmp_path}/node2 ]; do sleep 0.05; done"
+    meet = "touch $(hostname); until [ -e node1 -a -e node2 ]; do sleep 0.05; done"
     cluster.on("node2").run("cat > /run/scratch/list", input=f"{meet}; echo $(hostname) ${{OWN-no}}\n" * 2)
     cluster.head.run("cat > /run/scratch/hosts", input="lab:1 prolog='export OWN=yes'\nlocalhost:1\n")
     words = ("run", "/run/scratch/list", "-j", "@/run/scratch/hosts")

@@ -12,7 +12,7 @@ from sos_exec.engine.remote.stream import Bytes, Message, Stream, note_frame
 if TYPE_CHECKING:
     from sos_exec.engine.remote.bulk import BulkPipe
 
-BULKY = 128 << 10  # frames from this size on go by the bulk pipe, if there is one
+BULKY = 64 << 10  # frames from this size on go by the bulk pipe, if there is one
 
 
 class Link:

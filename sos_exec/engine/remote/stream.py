@@ -22,7 +22,7 @@ Bytes = bytes | memoryview
 
 HEADER = Struct("<BQQ")
 NOTE, ACK, BATCH, HEAD, PIECE = range(5)
-CUT = 1 << 20  # heartbeats wait behind a frame, so none may be long
+CUT = 256 << 10  # heartbeats wait behind a frame, also while a thousand hosts share the master's network
 WINDOW = 8 << 20
 _OVERHEAD = 256  # what a frame costs beyond its payload, so that the credits bound their number too
 _MARSHAL_VERSION = 4  # every supported Python reads it

@@ -41,6 +41,7 @@ class Uplink(Link):
             time.monotonic()
         )  # our words are known to have reached the master's host until then
         self._fence_timer = loop.call_later(ticket.fence, self._check_fence)
+        self._checked_at = self._reached_at
         self._beats = 0
         self._probe: socket.socket | None = None
         self._switch = _DeadMansSwitch()
@@ -114,6 +115,8 @@ class Uplink(Link):
             self.note("connect", self._ticket.session, self._connections)
             self._recover()
         elif event in (DISCONNECTED, RETRYING):
+            # If we were held up, this news may be old.
+            self._credit_connection(min(time.monotonic(), self._checked_at + self._timing.heartbeat))
             self._connected_at = None
             if self._line.address == TUNNEL:
                 self.end("its tunnel to the master closed", self._timing.grace)
@@ -126,12 +129,16 @@ class Uplink(Link):
         self.stream.acknowledge(only_if_owed=self._beats % 2 == 1)  # doubles as our sign of life
         self._loop.call_later(self._timing.heartbeat, self._beat)
 
+    def _credit_connection(self, alive_at: float) -> None:
+        """libzmq answers heartbeats without the GIL, so a connection that lasts is proof of the master."""
+        if self._connected_at is not None and alive_at - self._line.blind_time > self._connected_at:
+            self._reached_at = alive_at - self._line.blind_time
+
     def _check_fence(self) -> None:
-        # libzmq answers heartbeats without the GIL, so a connection that lasts is proof enough of the master.
         now = time.monotonic()
         self._line.poll_events()
-        if self._connected_at is not None and now - self._line.blind_time > self._connected_at:
-            self._reached_at = now - self._line.blind_time
+        self._checked_at = now
+        self._credit_connection(now)
         left = self._reached_at + self._timing.fence - now
         if not self._closing:
             self._switch.arm(self._reached_at + self._timing.last_resort - now)
