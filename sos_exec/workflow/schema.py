@@ -52,7 +52,7 @@ RUN_RESOURCES: dict[str, Described] = {
     "bind gpus": Described(TEXT, "jsrun: how ranks are bound to GPUs"),
     "nested": Described(SWITCH, "Flux: accepted for Maestro's sake"),
     "waitable": Described(SWITCH, "Flux: accepted for Maestro's sake"),
-    "priority": Described(_PRIORITY, "Flux: accepted for Maestro's sake"),
+    "priority": Described(_PRIORITY, "Flux: the job's urgency"),
 }
 RESOURCES: dict[str, Described] = {
     **RUN_RESOURCES,

@@ -39,6 +39,7 @@ class StepSource(CommandSource):
         super().__init__(resources, policy, send_ahead=send_ahead)
         self.numbers: list[int] = []  # in the plan, by the master's index
         self.walltime: float | None = None  # how long the run must have left for one to start
+        self._reported: dict[int, int] = {}  # by index: the last attempt accounted for, if more may follow
         self._work = work
         self._routes = routes
         self._plan = work.plan
@@ -47,6 +48,9 @@ class StepSource(CommandSource):
         number = self.numbers[index]
         if self.walltime and not self._work.has_time_for(number, self.walltime):
             return None
+        if attempt > self._reported.get(index, 0) + 1:  # it waited on a host now lost, and may have run there
+            self._reported[index] = attempt - 1
+            self._work.clear_workspace(number)
         instance = self._plan.instances[number]
         launcher = self._routes.launcher(instance.request, placement) if instance.request.launches else None
         command = script_command(self._plan, instance, self._work.body(number), launcher)
@@ -58,6 +62,8 @@ class StepSource(CommandSource):
         self._work.started(self.numbers[index], attempt, placement)
 
     def on_end(self, index: int, outcome: Outcome) -> None:
+        if not outcome.final:
+            self._reported[index] = outcome.attempt
         self._work.attempt_ended(self.numbers[index], outcome)
 
     def job_wish(self, index: int) -> Wish:

@@ -145,8 +145,8 @@ class StudyWork(Work):
             job.update(drop_pid_from_logs(self.plan.log(instance), outcome.pid))
         if not outcome.final:
             self._record(number, outcome)
-            if outcome.cause == "lost" and not step.restart:  # it starts over, through no wish of the user's
-                Attic(self.plan, str(self._journal.epoch)).take_results(instance)
+            if outcome.cause == "lost":
+                self.clear_workspace(number)
         elif restarts:
             self._feeder.release(number)
             self._record(number, outcome._replace(final=False))
@@ -158,6 +158,11 @@ class StudyWork(Work):
             self._record(number, outcome._replace(cause="killed"))
         else:
             self.conclude(number, outcome)
+
+    def clear_workspace(self, number: int) -> None:
+        """It starts over, through no wish of the user's, unless its `restart` is to go on from there."""
+        if number not in self.restarts.due:
+            Attic(self.plan, str(self._journal.epoch)).take_results(self.plan.instances[number])
 
     def conclude(self, number: int, outcome: Outcome, post: Outcome | None = None) -> None:
         instance = self.plan.instances[number]
