@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.support.processes import wait_until
+from tests.support.processes import live_processes, wait_until
 
 STANDIN = Path(__file__).with_name("standin.py")
 JOB_SCRIPT = """#!/bin/bash
@@ -70,6 +70,9 @@ class Jobs:
     def run(self, system, script, request=None, status=0, **options):
         self.start(system, script, request, **options)
         return self.finish(status)
+
+    def processes(self, belongs, *nodes):
+        return live_processes(belongs, [process.pid for process in self.hosts.processes(*nodes)])
 
     def read(self, name):
         path = self.directory / name

@@ -95,14 +95,15 @@ def test_steps_start_by_the_systems_own_mpi_launcher(jobs, system):
     assert jobs.read("plain") == "node2 1\n"
 
 
-def test_a_heterogeneous_job_is_filled_and_mpi_spans_its_components(jobs, mpi_hello):
+@pytest.mark.parametrize("system", ["sbatch", "salloc"])
+def test_a_heterogeneous_job_is_filled_and_mpi_spans_its_components(jobs, mpi_hello, system):
     (jobs.directory / "study.yaml").write_text(f"""
 steps:
   all:
     resources: {{tasks: 5}}
     cmd: $(LAUNCHER) {mpi_hello} >{jobs.directory}/ranks
 """)
-    jobs.run("sbatch", "sos-exec run study.yaml", "-N1 -c2 : -N2 -n3")
+    jobs.run(system, "sos-exec run study.yaml", "-N1 -c2 : -N2 -n3")
     assert sorted(Counter(re.findall(r"of 5 on (\w+)", jobs.read("ranks"))).values()) == [1, 2, 2]
 
 
@@ -228,7 +229,7 @@ def test_one_lost_agent_does_not_end_the_job(jobs, system):
     (other,) = {path.name.split(".")[1] for path in jobs.directory.glob("on.*")} - {
         jobs.read("first").strip()
     }
-    agents = [process for process in jobs.hosts.processes(other) if process.name().startswith("python")]
+    agents = jobs.processes(lambda process: process.name().startswith("python"), other)
     (launched,) = [process for process in agents if process.parent() not in agents]
     launched.kill()
     (jobs.directory / "go").touch()
@@ -250,7 +251,7 @@ steps:
     # Grid Engine takes up to 3 s to end a job whose qrsh was signalled.
     jobs.start(system, script + ("; sleep 4" if system == "qsub" else ""))
     wait_until((jobs.directory / "stopped").exists)
-    wait_until(lambda: not [process for process in jobs.hosts.processes() if "987" in process.cmdline()], 15)
+    wait_until(lambda: not jobs.processes(lambda process: "987" in process.cmdline()), 15)
     (jobs.directory / "go").touch()
     jobs.finish()
 
@@ -275,6 +276,11 @@ def test_the_run_stops_ahead_of_the_walltime_and_can_be_resumed(jobs, system, sh
     ("system", "shape", "warn"),
     [
         ("sbatch", None, "scancel --full --signal=USR1 --user=root"),
+        (
+            "sbatch",
+            None,
+            "scancel --signal=USR1 --user=root",
+        ),  # as --signal does: to steps, so to agents only
         ("qsub", "-pe mpi 5 -notify", "qdel -u root"),
     ],
 )

@@ -78,7 +78,8 @@ def local_name(hosts: Iterable[Host]) -> str | None:
 
 def gpus_when_none_granted(environment: Mapping[str, str], exclusive: bool) -> int | None:
     """A site that does not schedule GPUs gives whole hosts, or has the user name them."""
-    named = any(environment.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "ROCR", "HIP"))
+    values = {environment.get(f"{vendor}_VISIBLE_DEVICES", "") for vendor in ("CUDA", "ROCR", "HIP")}
+    named = values - {"", "-1", "NoDevFiles"}  # how Flux and Slurm say none
     return None if exclusive or named else 0
 
 

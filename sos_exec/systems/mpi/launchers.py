@@ -46,8 +46,11 @@ class Launchers:
 
         def launcher(launch: Launch) -> str:
             layout = unplaced_layout(launch, resources)
-            text = self._expand(launch, layout, settings, preferred, here=system is None)
-            return "" if system is None and self._runs_bare(launch, layout, settings, preferred) else text
+            if system is None and self._runs_bare(launch, layout, settings, preferred):
+                if settings.get("mpi_args") or settings.get("mpi"):  # unused, but checked
+                    self._expand(launch, layout, settings, preferred, here=False)
+                return ""
+            return self._expand(launch, layout, settings, preferred, here=system is None)
 
         return launcher
 
