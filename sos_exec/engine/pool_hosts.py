@@ -42,6 +42,9 @@ class Observer:
     def notice(self, text: str) -> None:
         pass
 
+    def left_unreachable_host(self) -> None:
+        """The pool has closed, but a host that is cut off may run its tasks until its fence is over."""
+
 
 class PoolHosts:
     def __init__(self, master: Master, hosts: Sequence[Host], settings: Settings) -> None:
@@ -86,7 +89,7 @@ class PoolHosts:
         with contextlib.ExitStack() as stack:
             if self._fleet:
                 self._fleet.begin_close()
-                stack.callback(self._fleet.close)
+                stack.callback(self._close_fleet, self._fleet)
             if self._agent:
                 self._agent.close()
 
@@ -152,6 +155,13 @@ class PoolHosts:
         if self._cluster.could_fit(need):
             return "a free slot" if need == Resources() else f"{describe_need(need)} to be free"
         return f"{', '.join(self._lost)} to come back" if self._lost else "hosts to start"
+
+    def _close_fleet(self, fleet: Fleet) -> None:
+        try:
+            fleet.close()
+        finally:
+            if fleet.may_have_tasks:
+                self._master.observer.left_unreachable_host()
 
     def _start_own_agent(self) -> None:
         host, settings = self.own_host, self._settings

@@ -35,6 +35,8 @@ done
 class Claim:
     """Holds the run's next epoch until `release`. Raises InputError if another master has the run."""
 
+    tasks_may_remain = False  # then the next master has to wait out the fence
+
     def __init__(self, run: Run, fence: float, notice: Callable[[str], object]) -> None:
         epochs = epochs_of(run)
         if epochs and not epochs[-1].has("released"):
@@ -76,7 +78,8 @@ class Claim:
 
     def _mark_released(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk, a successor waits out the fence instead
-            os.close(private(self.epoch.file("released"), os.O_WRONLY | os.O_CREAT))
+            mark = "ended" if self.tasks_may_remain else "released"
+            os.close(private(self.epoch.file(mark), os.O_WRONLY | os.O_CREAT))
 
 
 def take_epoch(run: Run, seen: list[Epoch]) -> Epoch:

@@ -171,6 +171,9 @@ class Recording(Observer):
         if self.launch.display.verbose:
             self.warn(f"{name} is up with {capacity.slots} slots")
 
+    def left_unreachable_host(self) -> None:
+        self.claim.tasks_may_remain = True
+
     def host_lost(self, name: str, why: str) -> None:
         self.journal.tally.slots.pop(name, None)
         self.journal.event("lost", name=name, why=why)

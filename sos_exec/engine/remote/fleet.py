@@ -63,10 +63,10 @@ class Fleet:
         self._own_directory: str | None = None
 
     def start(self) -> None:
-        _reserve_descriptors(len(self.members))
+        bulk_pipes = _reserve_descriptors(len(self.members))
         if self.settings.needs_shared_directory:
             self.shared_directory = SharedDirectory(self.settings.directory)
-        self.hub = Hub(self.loop, self.settings.interface)
+        self.hub = Hub(self.loop, self.settings.interface, bulk_pipes)
         self._tick()
         for member in self.members.values():
             self.queue_login(member)
@@ -95,6 +95,11 @@ class Fleet:
             if self._own_directory:
                 with contextlib.suppress(OSError):
                     os.rmdir(self._own_directory)
+
+    @property
+    def may_have_tasks(self) -> bool:
+        """After `close`: some host never said that it had stopped them."""
+        return any(member.may_have_tasks for member in self.members.values())
 
     def queue_login(self, member: Member) -> None:
         self._queued.append(member)
@@ -139,8 +144,8 @@ class Fleet:
         timer.cancel()
 
 
-def _reserve_descriptors(hosts: int) -> None:
-    """Each host needs its link and its launcher's stderr, and a bulk pipe if there is room."""
+def _reserve_descriptors(hosts: int) -> int:
+    """Each host needs its link and its launcher's stderr. Returns how many may have a bulk pipe too."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < (needed := 2 * hosts + min(_SPARE_DESCRIPTORS, 32 + hosts)):
         raise HostError(
@@ -149,3 +154,4 @@ def _reserve_descriptors(hosts: int) -> None:
         )
     if soft < (wanted := 4 * hosts + _SPARE_DESCRIPTORS):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+    return hard - needed

@@ -35,7 +35,7 @@ class Member:
         )
         self._link: MasterLink | None = None
         self._launch: Launch | None = None
-        self._up = self._was_ever_up = False
+        self._up = self._was_ever_up = self._left_running = False
         self._age = 0.0
         self._failures = 0
         self._marker: str | None = None
@@ -97,7 +97,12 @@ class Member:
                 link.stream.deliver = lambda message, blobs: None
             link.stop_agent()
         else:
+            self._left_running = self._up
             self._abandon()
+
+    @property
+    def may_have_tasks(self) -> bool:
+        return self._up or self._left_running
 
     @property
     def stopped(self) -> bool:
