@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -112,11 +113,19 @@ def test_a_task_that_keeps_killing_hosts_fails(cluster, tmp_path):
 
 
 def break_connection(process):
-    [connection] = [each for each in process.net_connections("tcp") if each.status == "ESTABLISHED"]
-    handle, pidfd_getfd = os.pidfd_open(process.pid), 438
-    with socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, handle, connection.fd, 0)) as theirs:
-        theirs.shutdown(socket.SHUT_RDWR)
+    """Shut its one TCP socket down from outside."""
+    handle, pidfd_getfd, broken = os.pidfd_open(process.pid), 438, 0
+    for path in Path(f"/proc/{process.pid}/fd").iterdir():
+        if os.readlink(path).startswith("socket:"):
+            with socket.socket(
+                fileno=ctypes.CDLL(None).syscall(pidfd_getfd, handle, int(path.name), 0)
+            ) as copy:
+                if copy.family == socket.AF_INET:
+                    copy.shutdown(socket.SHUT_RDWR)
+                    broken += 1
+                    break
     os.close(handle)
+    assert broken
 
 
 def test_busy_is_not_dead(private_cluster, tmp_path):

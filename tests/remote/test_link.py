@@ -26,7 +26,7 @@ class Pair:
     def __init__(self, stack):
         self.stack, self.loop = stack, Loop()
         stack.callback(self.loop.close)
-        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo")))
+        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo", bulk_pipes=1)))
         self.at_master, self.at_agent = [], []
         self.master = MasterLink(self.hub, self.keep(self.at_master), pytest.fail, pytest.fail)
         self.master.route = "127.0.0.1"
@@ -186,6 +186,13 @@ def test_a_bulk_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(p
         tap.sendall(data)
         pair.wait(lambda broken=broken: broken)
         assert got == expected
+
+
+def test_without_descriptors_to_spare_large_frames_go_by_curve(pair):
+    pair.hub.bulk_pipes_left = 0
+    pair.connect()
+    pair.wait(exchange(pair, os.urandom(20_000_000)))
+    assert pair.master._bulk is None
 
 
 def test_garbage_at_the_masters_ports_disturbs_nothing(pair):

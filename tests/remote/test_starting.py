@@ -195,4 +195,6 @@ def test_bad_settings_are_refused_before_anything_starts(cluster, tmp_path):
     words = ("run", write_list(tmp_path, "true"), "-j", "node1:0", "node2")
     assert "eth0 (10.77.0.1)" in cluster.head.sos(*words, "--interface", "ib0", status=2).stderr
     assert "not inside a batch job" in cluster.head.sos(*words, "--launcher", "scheduler", status=2).stderr
+    many = f"ulimit -n 1024; {BIN}/sos-exec run list.txt -j node1:0 'x[1-385]'"
+    assert "385 hosts need 1026 open files" in cluster.head.run(many, status=3).stderr
     assert "SOS_EXEC_FENCE" in cluster.head.sos(*words, env={"SOS_EXEC_FENCE": "soon"}, status=2).stderr

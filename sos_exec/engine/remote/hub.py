@@ -24,8 +24,9 @@ _BULK_OFFER_SECONDS = 30.0
 
 
 class Hub:
-    def __init__(self, loop: Loop, interface: str | None) -> None:
+    def __init__(self, loop: Loop, interface: str | None, bulk_pipes: int) -> None:
         self.loop = loop
+        self.bulk_pipes_left = bulk_pipes  # there are descriptors for this many more
         self.addresses = own_addresses(interface)
         self._bound = self.addresses[0] if interface else ""
         self.keys = Keys.generate()
@@ -113,7 +114,7 @@ class MasterLink(Link):
         self._peer: bytes | None = None
         self._connections = 0
         self._next_offer = 0.0
-        self._stopping = False
+        self._stopping = self._has_allowance = False
         hub.links[self.session] = self
 
     @property
@@ -130,6 +131,8 @@ class MasterLink(Link):
         self._hub.peers.pop(self._peer or b"", None)
         self._peer = None
         self._drop_bulk()
+        self._hub.bulk_pipes_left += self._has_allowance
+        self._has_allowance = False
         self.stream.deliver = lambda message, blobs: None
 
     def on_connected(self, peer: bytes, count: int) -> None:
@@ -144,6 +147,11 @@ class MasterLink(Link):
     def offer_bulk(self) -> None:
         if self._bulk or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
             return
+        if not self._has_allowance:
+            if self._hub.bulk_pipes_left <= 0:
+                return
+            self._has_allowance = True
+            self._hub.bulk_pipes_left -= 1
         self._next_offer = time.monotonic() + _BULK_OFFER_SECONDS
         key = os.urandom(32)
         with contextlib.suppress(OSError):  # no descriptor or port to spare: CURVE carries on
