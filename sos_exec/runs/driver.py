@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from sos_exec.engine.master import Master
+from sos_exec.runs.control import has_jobs
 from sos_exec.runs.history import History
 from sos_exec.runs.recording import Ending, Launch, Recording
 from sos_exec.runs.records import Task
@@ -54,7 +55,8 @@ class Driver(Recording):
             self.stopper.wake = lambda: self.loop.call_threadsafe(lambda: None)
             if self.options.fail_fast or self.launch.display.verbose:
                 self.journal.on_end = self._on_end
-            if self.options.queued:
+            # Whatever runs the rest, the results of an earlier epoch's jobs have to be taken.
+            if self.options.queued or (self.history and has_jobs(self.run) and not self.run.stored):
                 self.use_jobs()
             closing.callback(work.close)
             try:

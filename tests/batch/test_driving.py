@@ -243,3 +243,16 @@ def test_a_submitted_study_gets_room_for_each_of_its_steps(pbs, sizes, select):
     assert {f"#PBS -l select={select}", "#PBS -A lab", "#PBS -q long"} <= set(script)
     small = pbs.sos("submit", "study.yaml", "-q", "it", "--dry", "--nodes", "1", status=2)
     assert "raise --nodes" in small.stderr
+
+
+def test_maestros_flux_keys_reach_the_header(open_scheduler):
+    flux = open_scheduler("flux")
+    flux.write(
+        "study.yaml",
+        "description: {name: s, description: d}",
+        "batch: {type: flux, allocation_args: {setattr: {user.note: a b}, exclusive: }}",
+        "study: [{name: a, description: d, run: {cmd: echo, procs: 1, priority: Low}}]",
+    )
+    flux.sos("run", "study.yaml", "--dry", "-o", "out")
+    header = set(flux.lines("out/a/a.flux.sh"))
+    assert {"#flux: --urgency=9", "#flux: --setattr='user.note=a b'", "#flux: --exclusive"} <= header

@@ -48,7 +48,7 @@ def site(tmp_path):
         (
             "sge",
             "-N sim -S /bin/bash -o /j/scheduler.log -j y -notify -w e -q long -A lab -pe mpi 16 "
-            "-l mem_free=128M -l gpu=1 -l h_rt=01:30:00",
+            "-l mem_free=128M -w n -l gpu=1 -l h_rt=01:30:00",
         ),
         (
             "flux",

@@ -3,6 +3,9 @@
 import re
 import time
 
+import pytest
+
+from tests.batch.schedulers import Scheduler
 from tests.support.processes import wait_until
 from tests.support.shell import ROOT
 
@@ -120,3 +123,25 @@ def test_plugins_are_found_by_entry_point(slurm):
     slurm.configure(choices, desk={"type": "workstation", "host": "node3"})
     variables = {"PYTHONPATH": f"{plugins}:{installed.parent}"}
     assert slurm.sos("run", slurm.write("list", "hostname"), "-q", "auto", env=variables).stdout == "node3\n"
+
+
+@pytest.mark.parametrize("system", ["slurm", "sge", "sge-drmaa"])
+def test_a_task_gets_the_cores_and_memory_that_it_asks_for(slurm, system):
+    slurm.write("list", "echo $SOS_EXEC_CORES ${NSLOTS-$SLURM_CPUS_ON_NODE}")
+    assert slurm.sos("run", "list", "-q", system, "--cores", "3", "--mem", "300M").stdout == "3 3\n"
+
+
+def test_a_job_whose_host_crashes_runs_again_uncharged(start_cluster, home):
+    cluster = start_cluster(2, "--slurm")
+    settings = {"type": "slurm", "options": ["--no-requeue"], "poll": "1s"}
+    slurm = Scheduler(cluster.head, home, settings)
+    cluster.head.run("scontrol update NodeName=node1 State=DRAIN Reason=test")
+    slurm.write("list", "mkdir first && echo >>began && sleep 300; echo done")
+    master = slurm.start("run", "list", "-q", "it", env={"SOS_EXEC_FENCE": 2})
+    slurm.wait_for_lines("began")
+    cluster.crash("node2")
+    cluster.head.run("scontrol update NodeName=node2 State=DOWN Reason=test")  # sooner than Slurm would
+    cluster.head.run("scontrol update NodeName=node1 State=RESUME")
+    stdout, stderr = master.communicate(timeout=200)
+    assert (master.returncode, stdout, len(slurm.jobs())) == (0, "done\n", 2)
+    assert "NODE_FAIL" in stderr

@@ -159,3 +159,25 @@ def test_a_job_that_rests_on_an_edited_step_is_not_adopted(pbs):
     pbs.write("go")
     assert resumed.wait(60) == 0
     assert pbs.lines("seen") == ["1", "2"]
+
+
+def test_a_resume_in_the_pool_takes_what_jobs_finished(pbs):
+    pbs.configure(it={**pbs.settings, "max_jobs": 1})
+    master = pbs.start("run", pbs.write("list", gated(pbs, "a"), gated(pbs, "b")), "-q", "it")
+    pbs.wait_for_states("running", "pending")
+    crash(master)
+    pbs.write("go")
+    pbs.wait_for_states("completed", "pending")
+    assert pbs.sos("resume", pbs.run_id(), "-q", "none", "--keep-order").stdout == "a\nb\n"
+    assert (pbs.lines("began"), submissions(pbs)) == (["a", "b"], 1)
+
+
+def test_a_success_whose_output_is_lost_runs_again(pbs):
+    master = pbs.start("run", pbs.write("list", gated(pbs, "a")), "-q", "it")
+    pbs.wait_for_states("running")
+    crash(master)
+    pbs.write("go")
+    wait_until(lambda: (pbs.jobs()[0] / "exit").exists())
+    (pbs.jobs()[0] / "stdout.1").write_text("")
+    assert pbs.sos("resume", pbs.run_id()).stdout == "a\n"
+    assert submissions(pbs) == 2

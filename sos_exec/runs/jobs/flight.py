@@ -17,6 +17,7 @@ from sos_exec.systems.batch.spool import WITHDRAWN, Spool
 from sos_exec.systems.batch.system import JobStatus
 
 _SETTLING = 10.0
+_LONGEST_PROLOG = 300.0
 
 
 class Ticket:
@@ -75,7 +76,10 @@ class Flight:
             return Ending("failed", f"{sent} cannot start, and was cancelled: {self.status.reason}")
         # A scheduler may be slow to list a new job, and a file server to show a job's last words.
         has_signed_off = sent.traces.exit_code is not None or sent.traces.claim == WITHDRAWN
-        if self.status is None and not has_signed_off and lasted < min(sent.poll, _SETTLING):
+        # Nobody can be asked about a job whose id was lost, and it has no heartbeat until Python starts.
+        is_mute = not sent.job_id and not (sent.history and sent.history.epoch)
+        patience = _LONGEST_PROLOG if is_mute else min(sent.poll, _SETTLING)
+        if self.status is None and not has_signed_off and lasted < patience:
             return None
         return sent.ending(self.status)
 
@@ -85,12 +89,13 @@ def prepare(run: Run, spool: Spool, group: Group, tickets: list[Ticket], attempt
     site, job = group.destination
     options, source, wish = run.options, tickets[0].source, tickets[0].wish
     tasks = [ticket.source.job_task(ticket.index) for ticket in tickets]
-    job, at_once = with_room(job, source.series.resources, options, len(tasks))
+    needs = source.series.resources
+    job, at_once = with_room(
+        job, needs._replace(nodes=wish.resources.nodes or needs.nodes), options, len(tasks)
+    )
     walltime = walltime_for(
         math.ceil(len(tasks) / at_once), wish.walltime, source.series.policy.timeout, options
     )
-    if not job.nodes and (nodes := str(wish.settings.get("nodes"))).isdecimal():  # Maestro's `batch.nodes`
-        job = job._replace(nodes=min(int(nodes), job.ranks))
     label = tasks[0].name if tasks[0].step else f"{wish.program}.{tasks[0].name}"
     job = job._replace(
         walltime=walltime or site.walltime,

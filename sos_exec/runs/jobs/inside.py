@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from typing import Any
@@ -15,7 +14,7 @@ from sos_exec.runs.driver import Driver, drive
 from sos_exec.runs.jobs.sent import FINAL
 from sos_exec.runs.lists.kept import KeptOutput
 from sos_exec.runs.recording import Launch
-from sos_exec.runs.records import Piece, Step
+from sos_exec.runs.records import Step
 from sos_exec.runs.store import load_run
 from sos_exec.runs.work import Display, Work
 from sos_exec.systems.allocation import HostChoice, find_allocation
@@ -49,7 +48,7 @@ class _Tasks(CommandSource):
     def __init__(self, driver: Driver, spool: Spool, order: dict[str, Any], names: list[str]) -> None:
         policy = Policy(timeout=order["timeout"])
         super().__init__(Resources(*order["resources"]), policy, shell=order["shell"], send_ahead=False)
-        self._driver, self._spool, self._order, self._names = driver, spool, order, names
+        self._driver, self._order, self._names = driver, order, names
         self._commands = [_command(order["commands"][name]) for name in names]
         self.kept = KeptOutput(spool.path, driver.journal.epoch, 0o600, driver.keep_open)
         self.left = len(names)
@@ -78,28 +77,9 @@ class _Tasks(CommandSource):
         self.kept.add(index, stream, data)
 
     def on_end(self, index: int, outcome: Outcome) -> None:
-        log = self._commands[index].log
-        pieces = (
-            [self._rename(log, outcome.pid, end) for end in ("out", "err")]
-            if log
-            else self.kept.finish(index)
-        )
-        self._driver.journal.ended(self._names[index], "", outcome, *pieces, log=log)
+        pieces = self.kept.finish(index)
+        self._driver.journal.ended(self._names[index], "", outcome, *pieces, log=self._commands[index].log)
         self.left -= outcome.final
-
-    def _rename(self, log: str, pid: int, ending: str) -> Piece | None:
-        """To the name that Maestro gives a scheduled step's log, which later steps may read."""
-        allocation, path = self._driver.allocation, f"{log}.{pid}.{ending}"
-        if allocation and allocation.system == "slurm":
-            name = f"{log}.{ending}"
-        else:
-            name = f"{log}.{self._spool.job_id()}.{ending}" if allocation and self._spool.job_id() else path
-        with contextlib.suppress(FileNotFoundError):  # the task's host may be lost, or its directory removed
-            if name != path and os.path.exists(name):
-                os.rename(name, f"{log}.{os.stat(name).st_mtime_ns}.{ending}")  # of an earlier attempt
-            os.rename(path, name)
-            return Piece(name)
-        return None
 
 
 def _command(fields: dict[str, Any]) -> Command:

@@ -88,9 +88,6 @@ class JobMaster:
     def unfinished(self) -> int:
         return self._pool.unfinished + self._reports.unfinished
 
-    def goes_to_job(self, wish: Wish) -> bool:
-        return self._router.destination(wish) is not None
-
     def add(self, source: CommandSource, count: int) -> None:
         if not isinstance(source, JobSource):
             self._pool.add(source, count)
@@ -104,17 +101,14 @@ class JobMaster:
             if not (self._earlier and self._adopt(ticket)):
                 self._place(ticket)
 
-    def cancel(self, source: CommandSource, kill: bool = False) -> None:
-        """Jobs that are out stay, unless `kill`: it is `stop` that knows whether they should."""
+    def cancel(self, source: CommandSource) -> None:
+        """Jobs that are out stay: it is `stop` that knows whether they should."""
         if source in self._shares or not isinstance(source, JobSource):
-            self._pool.cancel(self._shares.get(source, source), kill)
+            self._pool.cancel(self._shares.get(source, source))
         self._dropped.add(source)
         for group in self._groups_of.get(source, ()):
             self._reports.unfinished -= len(group.waiting)
             group.waiting.clear()
-        for _, flight in self._flights() if kill else ():
-            if any(ticket.source is source for ticket in flight.tickets.values()):
-                self._discard(flight)
 
     def waiting_reason(self, source: CommandSource) -> str:
         for group in self._groups_of.get(source, ()):
@@ -261,7 +255,8 @@ class JobMaster:
         if flight.awaited:
             return
         if sent.traces.exit_code is not None and sent.has_all_results:
-            self._settle(line, flight, Ending("killed", ""))
+            # Any task that is still left has a record, but not the output that goes with it.
+            self._settle(line, flight, Ending("lost", f"the output that {sent} left is incomplete"))
         elif ending := flight.ending():
             if flight.status and flight.status.state in ("stuck", "queued"):
                 line.kill(flight)

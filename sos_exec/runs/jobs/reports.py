@@ -9,6 +9,7 @@ from sos_exec.core.resources import Share
 from sos_exec.engine.commands import Outcome
 from sos_exec.runs.jobs.flight import Flight, Ticket
 from sos_exec.runs.jobs.sent import FINAL, Ending
+from sos_exec.runs.lists.kept import Verifier
 from sos_exec.runs.output import read_piece, tail
 from sos_exec.runs.records import STDERR, STDOUT, Task
 
@@ -62,10 +63,14 @@ class Reports:
         history, before = flight.sent.history, len(flight.tickets)
         if history is None:
             return False
+        verifier = Verifier(flight.sent.spool.path)
         for name, ticket in list(flight.tickets.items()):
             task = history.task(name)
             if task.attempts and name not in flight.stale:
-                if task.state in FINAL:
+                # A file server may show a record before the output that it speaks of.
+                if task.state in FINAL and all(
+                    map(verifier.intact, filter(None, (task.stdout, task.stderr)))
+                ):
                     self._end(flight, name, task, task.cause or "exit")
                 elif not ticket.started:
                     self._start(flight, name, task)
@@ -152,9 +157,10 @@ class Reports:
             if ending.log:
                 last_words += f"{ending.log}\n".encode()
                 source.on_output(ticket.index, STDERR, f"{ending.log}\n".encode())
-        ticket.failures += task.state != "completed"
+        succeeded = task.state == "completed" and not ending
+        ticket.failures += not succeeded
         is_hopeless = ending is not None and ending.cause in ("killed", "refused")
-        final = task.state == "completed" or is_hopeless or ticket.failures > source.series.policy.retries
+        final = succeeded or is_hopeless or ticket.failures > source.series.policy.retries
         if final and ending and ending.cause == "unknown":
             marks["state"] = "unknown"
         measured = (task.start or 0.0, task.seconds or 0.0, task.cpu_seconds or 0.0, task.peak_memory or 0)

@@ -11,6 +11,7 @@ from sos_exec.runs.jobs.task import Wish
 from sos_exec.runs.options import Options
 from sos_exec.systems.batch.catalog import Catalog, Site
 from sos_exec.systems.batch.dispatch import AUTO, POOL, Dispatch, Route, parse_route
+from sos_exec.systems.batch.flux import study_settings
 from sos_exec.systems.batch.system import Job
 from sos_exec.systems.config import load_config
 
@@ -71,6 +72,8 @@ def addressed(job: Job, route: Route, batch: Mapping[str, Any], catalog: Catalog
     written_for = batch.get("type") or "local"
     if written_for in ("local", site.name) or _family(written_for) == _family(site.settings["type"]):
         job = _as_written(job, batch)
+        if site.settings["type"] == "flux":
+            site = site._replace(settings=study_settings(site.settings, batch))
     job = site.complete(job._replace(queue=route.queue or job.queue))
     site.options(job, "/")  # a name that no header can hold is refused before anything runs
     return Destination(site, job)

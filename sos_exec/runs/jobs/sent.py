@@ -10,11 +10,12 @@ from sos_exec.core.units import format_duration
 from sos_exec.engine.remote.environment import MODULE_LOADER
 from sos_exec.runs.history import History
 from sos_exec.runs.records import Task
-from sos_exec.runs.store import Run, home, load_run, storing
+from sos_exec.runs.store import Run, load_run, storing
 from sos_exec.systems.batch.catalog import Site
 from sos_exec.systems.batch.script import environment_file, job_script
 from sos_exec.systems.batch.spool import STARTED, WITHDRAWN, Spool, Traces
 from sos_exec.systems.batch.system import Job, JobStatus
+from sos_exec.systems.config import home_directory
 
 FINAL = ("completed", "failed")
 _LONGEST_PROLOGUE = 120.0  # a scheduler's clock starts before the script does
@@ -56,7 +57,9 @@ class SentJob:
         }
         with storing(spool.path):
             spool.write("job.sh", script_for(run, spool, site, job, whole_run=not tasks))
-            spool.write("environment", environment_file({**run.environment, "SOS_EXEC_HOME": home()}))
+            spool.write(
+                "environment", environment_file({**run.environment, "SOS_EXEC_HOME": home_directory()})
+            )
             spool.write_json("job.json", description)
         return cls(run, spool, description)
 

@@ -85,7 +85,7 @@ headers:
       reservation: -ar {reservation}
       one_node: -pe {pe_one_node} {cores_on_one_node}
       many_nodes: -pe {pe_many_nodes} {cores_on_many_nodes}
-      memory: -l mem_free={memory_mb_per_core}M
+      memory: -l mem_free={memory_mb_per_core}M -w n  # -w e knows no measured values, and would refuse
       gpus: -l gpu={gpus}
       walltime: -l h_rt={walltime}
       exclusive: -l exclusive=true{if_exclusive}

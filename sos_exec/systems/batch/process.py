@@ -71,7 +71,8 @@ class SystemProcess:
                 raise self._break("the scheduler did not answer in time")
             result = self._connection.recv()
         except (EOFError, OSError):
-            raise self._break("the process that talks to the scheduler died") from None
+            hint = "Some DRMAA libraries crash when they cannot connect to their server."
+            raise self._break(f"the process that talks to the scheduler died. {hint}") from None
         self._busy = False
         if isinstance(result, SosExecError):
             raise result

@@ -12,6 +12,9 @@ from sos_exec.systems.batch.tools import call
 
 _DOWN = r"commlib error|unable to send message to qmaster|unable to contact qmaster|failed receiving gdi"
 _BUSY = r"jobs are allowed per"
+_EXPLAINED = 20  # waiting jobs whose details are fetched: they cost the master more than a listing
+# In brackets, it only says that the site collects none.
+_REASON = re.compile(r"^(?:error reason.*?|scheduling info): +([^( ].*)$", re.MULTILINE)
 
 
 def cell_variables(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -38,23 +41,24 @@ class Sge(System):
             raise Unreachable(reply.words) from None
         states = {job.findtext("JB_job_number"): job.findtext("state") for job in listing.iter("job_list")}
         known = {job_id: state for job_id in ids if (state := states.get(job_id))}
-        errors = _errors([job_id for job_id, state in known.items() if "E" in state])
-        return {job_id: _status(state, errors.get(job_id)) for job_id, state in known.items()}
+        waiting = [job_id for job_id, state in known.items() if "q" in state and "h" not in state]
+        reasons = _reasons(sorted(waiting, key=lambda job_id: "E" not in known[job_id])[:_EXPLAINED])
+        return {job_id: _status(state, reasons.get(job_id, "")) for job_id, state in known.items()}
 
     def kill(self, ids: Sequence[str]) -> None:
         call("qdel", *ids).checked("does not exist|has deleted|for deletion|already in deletion")
 
 
-def _errors(ids: list[str]) -> dict[str, str]:
+def _reasons(ids: list[str]) -> dict[str, str]:
     details = call("qstat", "-j", ",".join(ids)).stdout if ids else ""
     blocks = re.split(r"^job_number: *", details, flags=re.MULTILINE)[1:]
-    reason = re.compile(r"^error reason.*?: +(.*)$", re.MULTILINE)
-    return {block.split()[0]: "; ".join(reason.findall(block)) for block in blocks}
+    found = {block.split()[0]: _REASON.search(block) for block in blocks}
+    return {job_id: reason[1] for job_id, reason in found.items() if reason}
 
 
-def _status(state: str, error: str | None) -> JobStatus:
+def _status(state: str, reason: str) -> JobStatus:
     if "E" in state:
-        return JobStatus("stuck", f"{state}: {error}" if error else state)
+        return JobStatus("stuck", f"{state}: {reason}" if reason else state)
     if "q" in state:
-        return JobStatus("queued", "held" if "h" in state else "")
+        return JobStatus("queued", "held" if "h" in state else reason)
     return JobStatus("running")
