@@ -93,6 +93,15 @@ def test_a_terminal_stays_a_terminal(cluster, tmp_path):
     assert result.stdout == "node2 False 77\n"
 
 
+def test_a_relative_workdir_starts_where_the_command_is_typed(cluster, tmp_path):
+    (tmp_path / "sub").mkdir()
+    commands = tmp_path / write_list(tmp_path, "pwd")
+    for hosts in ("node2:1", "node2:0,node3:1"):
+        assert (
+            cluster.head.sos("run", commands, "-j", hosts, "--workdir", "sub").stdout == f"{tmp_path}/sub\n"
+        )
+
+
 def test_a_detached_run_outlives_its_relay(cluster, tmp_path):
     commands = write_list(tmp_path, "until [ -e go ]; do sleep 0.05; done")
     run = cluster.head.sos("run", commands, "-j", "node2:1", "--detach").stdout.strip()

@@ -88,6 +88,23 @@ def test_ssh_config_is_honoured_and_chatty_logins_do_no_harm(private_cluster, tm
     assert result.stdout.count("\0") == 6_000_000
 
 
+@both_launchers
+def test_logins_that_a_busy_sshd_drops_are_tried_again(private_cluster, tmp_path, launcher):
+    cluster, ssh = private_cluster, private_cluster.state / "ssh"
+    prepend(ssh / "sshd_config", "MaxStartups 1\n")
+    prepend(ssh / "ssh_config", "Host alias*\n HostName node2\nHost *\n")
+    cluster.crash("node2")
+    cluster.boot("node2")
+    log = cluster.state / "node2" / "log" / "sshd.log"
+    loiterer = cluster.head.start("exec 3<>/dev/tcp/node2/22; head -1 <&3; exec sleep 600")
+    loiterer.stdout.readline()
+    words = ("run", write_list(tmp_path, "hostname"), "-j", "node1:0", "alias1", "--launcher", launcher)
+    run = cluster.head.start_sos(*words)
+    wait_until(lambda: "MaxStartups" in log.read_text())
+    loiterer.kill()
+    assert run.communicate(timeout=60)[0] == "node2\n"
+
+
 def test_an_agent_tries_all_the_masters_addresses_at_once(private_cluster):
     cluster = private_cluster
     cluster.head.run("for n in $(seq 40); do ip address add 10.99.0.$n/32 dev lo; done")

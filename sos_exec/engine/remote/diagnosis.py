@@ -13,8 +13,7 @@ _SHOWN_LINES = 12
 _OTHER_PYTHON = "or name another interpreter with --python PATH (python=PATH in a host file)."
 _WORKDIR = "name a directory on that host with --workdir DIR (workdir=DIR in a host file)."
 
-# sshd drops logins at random while too many are under way (MaxStartups).
-OVERLOADED = re.compile(rb"_exchange_identification|Error reading SSH protocol banner")
+_DROPPED = "_exchange_identification|Error reading SSH protocol banner|Connection (closed|reset) by \\S+ port"
 
 _LOGIN_FAILURES = (
     (
@@ -91,6 +90,13 @@ class LoginError(StartError):
 
 class DirectoryError(StartError):
     """All else may be well with the host."""
+
+
+def server_was_busy(printed: bytes) -> bool:
+    """sshd drops logins at random while too many are under way (MaxStartups)."""
+    text = printed.decode(errors="replace")
+    explained = any(re.search(pattern, text) for pattern, _, _ in _LOGIN_FAILURES)
+    return bool(re.search(_DROPPED, text)) and not explained
 
 
 def evidence(launcher: Launcher, setup: Setup, printed: bytes) -> str:

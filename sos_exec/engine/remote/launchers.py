@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import shutil
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sos_exec.core.errors import InputError
 from sos_exec.engine.remote.environment import portable_environment
@@ -35,18 +37,19 @@ class Launcher(NamedTuple):
         """Out of reach of Ctrl-C. Without a terminal, a jump host's ssh fails rather than prompts."""
         argv = self.command(remote_argv)
         streams = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate((stdin, stdout, stderr))]
-        apart: dict[str, Any] = (
-            {"setsid": True} if self.over_ssh else {"setpgroup": 0}
-        )  # PBS cleans up by session
-        return os.posix_spawnp(
+        spawn = functools.partial(
+            os.posix_spawnp,
             argv[0],
             argv,
             self.environment,
             file_actions=streams,
             setsigmask=(),
             setsigdef=(signal.SIGPIPE, signal.SIGTERM),
-            **apart,
         )
+        if self.over_ssh:  # a scheduler's launcher keeps our session, by which PBS cleans up
+            with contextlib.suppress(NotImplementedError):  # a Python built for an old C library
+                return spawn(setsid=True)
+        return spawn(setpgroup=0)
 
 
 def choose_launcher(host: Host, settings: Settings, timing: Timing) -> Launcher:
@@ -90,8 +93,14 @@ def choose_launcher(host: Host, settings: Settings, timing: Timing) -> Launcher:
     return Launcher(name, lambda argv: [*program, " ".join(["exec", *argv])], f"{name} {target}", os.environ)
 
 
-def setup_for(host: Host, settings: Settings) -> Setup:
+def workdir_for(host: Host, settings: Settings) -> str | None:
+    """A relative one starts where the run was started, as it does on the master's host."""
     workdir = host.workdir or settings.workdir
+    return workdir if not workdir or workdir.startswith("~") else os.path.join(settings.directory, workdir)
+
+
+def setup_for(host: Host, settings: Settings) -> Setup:
+    workdir = workdir_for(host, settings)
     return Setup(
         directory=workdir or settings.directory,
         needs_directory=bool(workdir) or settings.needs_shared_directory,

@@ -22,7 +22,7 @@ from sos_exec.hosts.host import Host
 if TYPE_CHECKING:
     from sos_exec.engine.remote.fleet import Fleet
 
-_BUSY_SERVER_RETRIES = 5
+_BUSY_SERVER_RETRIES = 8
 
 
 class Member:
@@ -79,6 +79,7 @@ class Member:
         link, launch, timing = self._link, self._launch, self._fleet.timing
         if link is None or launch is None:
             return
+        link.stream.acknowledge(only_if_owed=True)  # until then, the agent holds on to what it has sent
         link.silence += seconds
         self._age += seconds
         if self._up and link.silence >= timing.reassign + seconds:
@@ -179,7 +180,7 @@ class Member:
             self._fleet.listener.host_lost(self.number, why)
 
     def _fail(self, error: diagnosis.StartError) -> None:
-        overloaded = self._launch and diagnosis.OVERLOADED.search(self._launch.printed)
+        overloaded = self._launch and diagnosis.server_was_busy(self._launch.printed)
         self._abandon()
         self._failures += 1
         self._fleet.finish_login(self)

@@ -13,7 +13,7 @@ from typing import IO
 from sos_exec.core.errors import HostError, StorageError
 from sos_exec.engine.remote import diagnosis, frames
 from sos_exec.engine.remote.frames import FrameWriter, in_background, write_all
-from sos_exec.engine.remote.launchers import choose_launcher, setup_for
+from sos_exec.engine.remote.launchers import choose_launcher, setup_for, workdir_for
 from sos_exec.engine.remote.script import write_script
 from sos_exec.engine.remote.timing import Timing, fence_seconds
 from sos_exec.engine.settings import Settings
@@ -31,7 +31,7 @@ class Relay:
         self._setup = setup_for(hosts[0], settings._replace(needs_shared_directory=True))
         # Seen from there, this machine is no longer localhost.
         named = [host._replace(name=os.uname().nodename) if _is_loopback(host) else host for host in hosts]
-        plain_hosts = [tuple(host) for host in named]
+        plain_hosts = [tuple(host._replace(workdir=workdir_for(host, settings))) for host in named]
         terminals = [fd for fd in (1, 2) if os.isatty(fd)]
         environment = dict(self._setup.environment)
         self._ticket = (list(argv), plain_hosts, environment, terminals, _size(), self._timing.fence)

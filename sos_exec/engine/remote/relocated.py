@@ -28,6 +28,8 @@ _LAST_OUTPUT = 0.05  # after the command's exit: something that it has detached 
 
 def main() -> None:
     argv, hosts, environment, terminals, size, fence = read_ticket()
+    import click  # noqa: F401 - if it is missing, that is best said while we are still starting
+
     command_stdin, feed = os.pipe()
     ours, theirs = {}, {}
     terminal = os.openpty() if terminals else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
@@ -46,8 +47,8 @@ class Visit:
 
         for number in {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}.difference(ticket.warning_signals):
             signal.signal(number, on_signal)
-        for number in ticket.warning_signals:  # Slurm's --signal reaches the agents, but not the master
-            signal.signal(number, lambda got, _: loop.call_threadsafe(lambda: link.note("warning", got)))
+        for warning in ticket.warning_signals:  # Slurm's --signal reaches the agents, but not the master
+            signal.signal(warning, lambda got, _: loop.call_threadsafe(lambda: link.note("warning", got)))
         link.send(("hello", tuple(gather_facts(os.environ)), line.address, stamp(".")))
         try:
             loop.run_until(lambda: link.ending)
@@ -62,6 +63,8 @@ class Visit:
         if self._agent:
             self._agent.close(grace)
         link.close(why)
+        with contextlib.suppress(OSError):  # the goodbye may not get through
+            print(f"the agent stopped, as {why}", flush=True)
         key_check.close()
         context.term()
         if line.address == TUNNEL:
