@@ -195,6 +195,13 @@ def test_without_descriptors_to_spare_large_frames_go_by_curve(pair):
     assert pair.master._bulk is None
 
 
+def test_frames_held_for_a_pipe_that_never_comes_go_by_curve(pair, monkeypatch):
+    pair.connect()
+    monkeypatch.setattr(pair.agent, "_open_bulk", lambda *offer: None)
+    pair.wait(exchange(pair, os.urandom(12_000_000)))
+    assert pair.master._bulk is None
+
+
 def test_garbage_at_the_masters_ports_disturbs_nothing(pair):
     pair.connect()
     admitted, rng = [], random.Random(7)

@@ -127,7 +127,8 @@ class Fleet:
         seconds = min(self.timing.fence / 20, 1)
         self._ticker = self.loop.call_later(seconds, self._tick)
         for launch in self.launches:
-            launch.poll()
+            if not launch.linked or self.closing:  # a linked one's end shows on its stderr, or as silence
+                launch.poll()
         self.launches = [launch for launch in self.launches if launch.status is None]
         if not self.closing:
             for member in self.members.values():

@@ -17,10 +17,13 @@ from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.bulk import BulkGate, BulkPipe
 from sos_exec.engine.remote.link import BULKY, Link
 from sos_exec.engine.remote.sockets import Keys, Watched, new_context, new_socket
-from sos_exec.engine.remote.stream import CUT, Message, ProtocolError, note_frame, read_note
+from sos_exec.engine.remote.stream import CUT, Bytes, Message, ProtocolError, note_frame, read_note
 from sos_exec.engine.remote.ticket import TUNNEL
 
 _BULK_OFFER_SECONDS = 30.0
+_BULK_RETRY_SECONDS = 600.0  # after an offer that was not taken up: a firewall, probably
+# CURVE's queue holds copies, so while a pipe is being made it is given only so much, for so long.
+_BYTES_MEANWHILE, _HOLD_SECONDS = 2 * CUT, 2.0
 
 
 class Hub:
@@ -114,6 +117,8 @@ class MasterLink(Link):
         self._peer: bytes | None = None
         self._connections = 0
         self._next_offer = 0.0
+        self._held: list[tuple[bytes, Bytes]] | None = None
+        self._sent_meanwhile = 0
         self._stopping = self._has_allowance = False
         hub.links[self.session] = self
 
@@ -152,17 +157,30 @@ class MasterLink(Link):
                 return
             self._has_allowance = True
             self._hub.bulk_pipes_left -= 1
-        self._next_offer = time.monotonic() + _BULK_OFFER_SECONDS
+        self._next_offer = time.monotonic() + _BULK_RETRY_SECONDS
         key = os.urandom(32)
         with contextlib.suppress(OSError):  # no descriptor or port to spare: CURVE carries on
             offer = self._hub.gate.offer(_BULK_OFFER_SECONDS, lambda found: self._open_bulk(found, key))
             self.note("bulk", *offer, key)
+            self._held, self._sent_meanwhile = [], 0
+            self._loop.call_later(_HOLD_SECONDS, self._release_held)
 
     def _open_bulk(self, connection: socket.socket, key: bytes) -> None:
         if self._peer is None or self._bulk:
             return connection.close()
         self._bulk = BulkPipe(self._loop, connection, key, self._on_bulk_frame, self._on_bulk_broken)
+        self._next_offer = time.monotonic() + _BULK_OFFER_SECONDS
         self.note("bulk open")
+        self._release_held()
+
+    def _release_held(self) -> None:
+        held, self._held = self._held, None
+        for frame in held or ():
+            self._transmit(*frame)
+
+    def _drop_bulk(self) -> None:
+        self._held = None
+        super()._drop_bulk()
 
     def _on_bulk_frame(self, header: bytes, payload: bytes) -> None:
         self.silence = 0.0
@@ -171,9 +189,13 @@ class MasterLink(Link):
         except ProtocolError as error:
             self.on_fault(str(error))
 
-    def _find_bulk(self) -> BulkPipe | None:
+    def _transmit_bulky(self, header: bytes, payload: Bytes) -> None:
         self.offer_bulk()
-        return self._bulk
+        if self._held is not None and self._sent_meanwhile >= _BYTES_MEANWHILE:
+            self._held.append((header, payload))
+        else:
+            self._sent_meanwhile += len(payload)
+            super()._transmit_bulky(header, payload)
 
     def _carry(self, frame: bytes) -> None:
         if self._peer is not None:

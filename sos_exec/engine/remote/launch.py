@@ -37,6 +37,7 @@ class Launch:
         self._loop, self._launcher = loop, launcher
         self._connect_to_master, self._on_change = connect_to_master, on_change
         self.printed = b""
+        self.linked = False  # its agent is at work
         self.status: int | None = None
         self._pid = self._stderr = -1
         self._stdio: socket.socket | None = None

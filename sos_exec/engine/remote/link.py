@@ -39,13 +39,16 @@ class Link:
         self.stream.flush()
 
     def _transmit(self, header: bytes, payload: Bytes) -> None:
-        if len(payload) >= BULKY and (bulk := self._find_bulk()):
-            bulk.send(header, payload)
+        if len(payload) < BULKY:
+            self._carry(header + payload)
+        else:
+            self._transmit_bulky(header, payload)
+
+    def _transmit_bulky(self, header: bytes, payload: Bytes) -> None:
+        if self._bulk and self._bulk.proven:
+            self._bulk.send(header, payload)
         else:
             self._carry(header + payload)
-
-    def _find_bulk(self) -> BulkPipe | None:
-        return self._bulk if self._bulk and self._bulk.proven else None
 
     def _drop_bulk(self) -> None:
         if self._bulk:

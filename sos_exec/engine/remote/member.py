@@ -130,7 +130,7 @@ class Member:
     def _admit(self, link: MasterLink, launch: Launch) -> None:
         assert self._facts is not None
         fleet, number, received = self._fleet, self.number, self._fleet.listener.received
-        self._up = self._was_ever_up = True
+        self._up = self._was_ever_up = launch.linked = True
         self._failures = 0
         link.stream.deliver = lambda message, blobs: received(number, message, blobs)
         link.send(("welcome", launch.deferred))
@@ -205,6 +205,8 @@ class Member:
         self._remove_marker()
         if self._link:
             self._link.close()
+        if self._launch:
+            self._launch.linked = False
         self._link = self._launch = None
         self._up = False
 

@@ -127,7 +127,8 @@ class Uplink(Link):
         self._check_fence()
         self._beats += 1
         self.stream.acknowledge(only_if_owed=self._beats % 2 == 1)  # doubles as our sign of life
-        self._loop.call_later(self._timing.heartbeat, self._beat)
+        # On the wall clock's beat, so that the master wakes once for all its hosts.
+        self._loop.call_later(self._timing.heartbeat - time.time() % self._timing.heartbeat, self._beat)
 
     def _credit_connection(self, alive_at: float) -> None:
         """libzmq answers heartbeats without the GIL, so a connection that lasts is proof of the master."""
