@@ -9,14 +9,16 @@ from pathlib import Path
 
 import psutil
 
+from sos_exec.engine.remote.timing import STOP_GRACE
+
 
 def role_of(process):
     """What a process is to sos-exec: master, keeper, agent, worker, ssh, or None."""
     with contextlib.suppress(psutil.Error, OSError):
         words = process.cmdline()
-        if process.name() == "ssh":
+        if process.name() == "ssh" or "paramiko_ssh" in " ".join(words):
             return "ssh"
-        if process.name() == "sos-exec":
+        if process.name() == "sos-exec" or (process.name() != "bash" and "relocated" in " ".join(words)):
             return "master"
         if "sos_exec.engine" in " ".join(words) and process.name().startswith("python"):
             if process.parent().cmdline() != words:
@@ -26,7 +28,7 @@ def role_of(process):
 
 
 class Hosts:
-    """Faults overlap freely, with one exception: a host's processes are hit one at a time, a fence apart.
+    """Faults overlap freely, with one exception: a host's processes are hit one at a time.
 
     Keeper, agent and worker clean up after one another, so one of them has to be left to do it.
     """
@@ -124,7 +126,7 @@ class Hosts:
             if found := [process for process in self._cluster.processes(node) if role_of(process) == role]:
                 process = self._random.choice(found)
                 owner = Path(process.environ().get("ROUND", "")).name
-                self._spared_until[node] = time.monotonic() + self._fence
+                self._spared_until[node] = time.monotonic() + STOP_GRACE + 1
                 return node, process, f"of {owner} on {node}"
         raise psutil.NoSuchProcess(0)
 

@@ -10,7 +10,8 @@ from sos_exec.runs.store import load_run
 
 WORKLOAD = Path(__file__).with_name("workload")
 SLOTS = 2
-HOST_ERROR = 3
+ROUTES = [(), (), (), ("--launcher", "paramiko"), ("--interface", "lo")]  # the last makes agents tunnel
+BAD_USAGE, HOST_ERROR = 2, 3
 SIGNALLED = (-9, -15, 137, 143)
 
 
@@ -26,7 +27,8 @@ class Round:
         self.release_at = time.monotonic() + chaos.round_seconds
         self.master = None
         self.starts = 0
-        self.finished = False
+        self.finished = self._has_moved = False
+        self._began = 0.0
         self._recorded = {}  # how often each task had started when its success was found in the journal
 
     def advance(self):
@@ -35,7 +37,7 @@ class Round:
         if self.master and self.master.poll() is not None:
             self._review(self.master.returncode)
             self.master = None
-        if not self.master and not self.finished:
+        if not self.master and not self.finished and time.monotonic() > self._began + 1:
             self._start()
 
     def problem(self, text):
@@ -50,12 +52,18 @@ class Round:
         hosts = [f"{node}:{SLOTS}" for node in nodes]
         if len(nodes) > 2 and random.random() < 0.5:
             hosts[0] = f"{nodes[0]}:0"
-        self._node, self._began = nodes[0], time.monotonic()
+        outsiders = [node for node in reachable if node not in nodes]
+        node = (
+            outsiders[0] if outsiders and random.random() < 0.4 else nodes[0]
+        )  # the master moves from there
+        route = random.choice(ROUTES)
+        self._has_moved |= node != nodes[0]
+        self._nodes, self._began = {node, nodes[0]}, time.monotonic()
         self.starts += 1
         run = self._run()
         words = ["resume", run.id] if run else ["run", self.file, *self.options]
         chaos.count(words[0])
-        chaos.log(f"{self.name}, start {self.starts}: {words[0]} on {nodes[0]} with {' '.join(hosts)}")
+        chaos.log(f"{self.name}, start {self.starts}: {words[0]} on {node} with {' '.join([*hosts, *route])}")
         environment = {
             "ROUND": self.directory,
             "SOS_EXEC_HOME": self.directory / "home",
@@ -63,8 +71,15 @@ class Round:
             "TMPDIR": chaos.scratch,
         }
         with self._printed("out").open("w") as stdout, self._printed("err").open("w") as stderr:
-            self.master = chaos.cluster.on(nodes[0]).start_sos(
-                *words, "-j", *hosts, cwd=self.directory, env=environment, stdout=stdout, stderr=stderr
+            self.master = chaos.cluster.on(node).start_sos(
+                *words,
+                *route,
+                "-j",
+                *hosts,
+                cwd=self.directory,
+                env=environment,
+                stdout=stdout,
+                stderr=stderr,
             )
 
     def _review(self, status):
@@ -88,13 +103,15 @@ class Round:
 
     def _is_explained(self, status, tasks, stderr):
         hosts = self.chaos.hosts
+        if status == BAD_USAGE:  # a master that has moved outlives its relay for a while
+            return self._has_moved and "already running" in stderr
         if hosts.quiet_from < self._began:
             return False
         if status == 1:
             return self.lost_too_often(tasks, stderr)
         if status == HOST_ERROR:
             return "Traceback" not in stderr
-        return status in SIGNALLED and hosts.killed_at[self._node] > self._began
+        return status in SIGNALLED and any(hosts.killed_at[node] > self._began for node in self._nodes)
 
     def lost_too_often(self, tasks, stderr):
         """A task is forgiven only a few lost hosts."""

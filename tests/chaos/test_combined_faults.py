@@ -39,3 +39,32 @@ steps:
     assert not (tmp_path / "armed").exists()
     notes = [int(line) for path in tmp_path.glob("out/note/*/note.txt") for line in lines_of(path)]
     assert sorted(notes) == list(range(1, 201))
+
+
+def test_the_children_of_a_lost_parent_are_stopped_on_other_hosts(cluster, tmp_path):
+    """Nobody wants their results, and they would hold their slots against the parent's next attempt."""
+    (tmp_path / "nested.py").write_text("""
+import os, signal, time
+from sos_exec import futures
+
+def child():
+    with open("child", "w") as file:
+        print(os.uname().nodename, os.getpid(), file=file)
+    time.sleep(600)
+
+def parent():
+    if os.path.exists("child"):
+        return futures.submit(int).result()
+    futures.submit(child)
+    while not os.path.exists("child"):
+        time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+if __name__ == "__main__":
+    print(futures.submit(parent).result(), flush=True)
+    time.sleep(600)
+""")
+    run = cluster.head.start_sos("run", "nested.py", "--retries", "1", "-j", "node1:1", "node2:1", env=QUICK)
+    assert run.stdout.readline() == "0\n"
+    [(node, pid)] = map(str.split, wait_until(lambda: lines_of(tmp_path / "child")))
+    wait_until(lambda: cluster.on(node).run(["kill", "-0", pid], status=None).returncode, timeout=20)
