@@ -26,8 +26,9 @@ class CallSource(Source):
         """Whether it has unfinished calls, counting those that the master has yet to hear of."""
         raise NotImplementedError
 
-    def cancel_unstarted(self) -> None:
-        self.pool.master.cancel(self)
+    def cancel(self, *, kill: bool) -> None:
+        """Drop the calls that have not started; with `kill`, stop the others."""
+        self.pool.master.cancel(self, kill)
 
     def abandon(self, error: BaseException | None) -> None:
         """Nothing more will run. Without an error, what is left was cancelled or stopped on request."""

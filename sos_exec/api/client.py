@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from sos_exec.api.future import LOCK
+from sos_exec.api.future import LOCK, READERS
 from sos_exec.api.pool import Pool
 from sos_exec.api.submissions import Submissions
 from sos_exec.core.resources import Policy, Resources
@@ -40,13 +40,13 @@ class Client:
         """With LOCK held, as new work is taken on."""
         if self._closed:
             raise self.pool.error or RuntimeError("cannot schedule new futures after shutdown")
-        if sys.path != self.pool.path:
-            self.pool.follow_path()
+        self.pool.follow_imports()
 
     def close(self, *, wait: bool, cancel: bool = False) -> None:
         """Take no new work, and end once the rest is done."""
         if self.pool.pid != os.getpid():
             return
+        READERS.release()
         self._closed = True
         self.pool.post(lambda: self._wind_down(cancel))
         if wait:
@@ -60,6 +60,7 @@ class Client:
 
     def abort(self) -> None:
         """Stop running calls too."""
+        READERS.release()
         self._closed = True
         if self._owns_pool:
             self.pool.stop(wait=True)
@@ -69,7 +70,7 @@ class Client:
 
     def _kill_all(self, answer: Callable[[bool], None]) -> None:
         for source in self._current_sources():
-            self.pool.master.cancel(source, kill=True)
+            source.cancel(kill=True)
         answer(True)
 
     def _current_sources(self) -> list[CallSource]:
@@ -78,7 +79,7 @@ class Client:
 
     def _wind_down(self, cancel: bool) -> None:
         for source in self._current_sources() if cancel else ():
-            source.cancel_unstarted()
+            source.cancel(kill=False)
         if any(source.busy for source in self._current_sources()):
             self.pool.master.after_next_change(lambda: self._wind_down(False))
         elif self._owns_pool:
@@ -101,8 +102,12 @@ _clients: set[Client] = set()
 @atexit.register
 def _close_all() -> None:
     """As the standard executors do, finish what was submitted; but not after an uncaught exception."""
-    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    for client in list(_clients):
+    close_clients(failed=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+
+
+def close_clients(*, failed: bool) -> None:
+    # Those that wait come first: they may be sharing another's pool.
+    for client in sorted(_clients, key=lambda client: not client.waits_at_exit):
         if client.waits_at_exit and not failed:
             client.close(wait=True)
         else:

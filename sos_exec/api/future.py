@@ -6,6 +6,7 @@ import concurrent.futures
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from queue import Empty, SimpleQueue
@@ -14,12 +15,49 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from sos_exec.api.submissions import Submissions
 
-__all__ = ["CANCELLED_AND_NOTIFIED", "FINISHED", "LOCK", "PENDING", "RUNNING", "Future", "Mailbox"]
+__all__ = ["CANCELLED_AND_NOTIFIED", "FINISHED", "LOCK", "PENDING", "READERS", "RUNNING", "Future", "Mailbox"]
 
 T = TypeVar("T")
 
 # One lock for all futures: making one is most of a standard future's cost, and a batch takes it once.
 LOCK = threading.RLock()
+
+
+class _Readers:
+    """Stands in for each future's lock, which `concurrent.futures.wait` holds while it reads their states.
+
+    Ctrl-C in there skips the releases, which would hang a true lock. So holds are not counted, and expire.
+    """
+
+    _LONGEST_HOLD = 5.0
+
+    def __init__(self) -> None:
+        self.holds: dict[int, float] = {}
+
+    def acquire(self) -> None:
+        with LOCK if threading.get_ident() not in self.holds else self:
+            self.holds[threading.get_ident()] = time.monotonic()
+
+    def release(self) -> None:
+        self.holds.pop(threading.get_ident(), None)
+
+    def wait_out(self) -> None:
+        """With LOCK held, before any future ends."""
+        self.release()
+        while (
+            self.holds and time.monotonic() < max(self.holds.copy().values(), default=0) + self._LONGEST_HOLD
+        ):
+            time.sleep(1e-4)
+        self.holds.clear()
+
+    def __enter__(self) -> None:
+        """Reading one state needs no lock."""
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+READERS = _Readers()
 
 
 class Mailbox(SimpleQueue):  # type: ignore[type-arg]
@@ -36,7 +74,7 @@ class Mailbox(SimpleQueue):  # type: ignore[type-arg]
 class Future(concurrent.futures.Future[T]):
     """Its state starts as class attributes. `concurrent.futures.wait` reads the same private names."""
 
-    _condition = threading.Condition(LOCK)
+    _condition = READERS  # type: ignore[assignment]
     _state = PENDING
     _result: Any = None
     _exception = None
@@ -92,7 +130,20 @@ class Future(concurrent.futures.Future[T]):
             if not self.ended:
                 self.watch(_Callback(fn))
                 return
-        _Callback(fn).run(self)
+        try:
+            fn(self)
+        except Exception:
+            _log_callback_error(self)
+
+    def set_result(self, result: T) -> None:
+        self.set_exception(None, result)
+
+    def set_exception(self, exception: BaseException | None, result: Any = None) -> None:
+        with LOCK:
+            if self.ended:
+                raise concurrent.futures.InvalidStateError(repr(self))
+            self._result = result
+            self._end(FINISHED, exception)
 
     def watch(self, mailbox: Any) -> None:
         with LOCK:
@@ -106,6 +157,8 @@ class Future(concurrent.futures.Future[T]):
             self._watchers = [watcher for watcher in self._watchers if watcher is not mailbox]
 
     def _wait(self, timeout: float | None) -> None:
+        if READERS.holds:
+            READERS.release()
         mailbox = Mailbox()
         self.watch(mailbox)
         if mailbox.take(timeout) is None:
@@ -117,13 +170,15 @@ class Future(concurrent.futures.Future[T]):
     def _end(self, state: str, error: BaseException | None = None) -> None:
         """With LOCK held. A future ends once."""
         if not self.ended:
+            if READERS.holds:
+                READERS.wait_out()
             self._exception, self._call, self._needs = error, None, ()
             self._state = state
             if self._heard:
                 self._tell()
 
     def _tell(self) -> None:
-        for waiter in self.__dict__.get("_waiters", ()):
+        for waiter in tuple(self.__dict__.get("_waiters", ())):
             if self._state is not FINISHED:
                 waiter.add_cancelled(self)
             elif self._exception is not None:
@@ -147,5 +202,9 @@ class _Callback:
     def run(self, future: Future[Any]) -> None:
         try:
             self._function(future)
-        except Exception:
-            logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
+        except BaseException:  # nothing may end the thread that runs all callbacks
+            _log_callback_error(future)
+
+
+def _log_callback_error(future: Future[Any]) -> None:
+    logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)

@@ -20,7 +20,13 @@ def names_of_main_block(tree: ast.Module) -> set[str]:
         )
     ]
     definitions = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-    return {node.name for block in blocks for node in ast.walk(block) if isinstance(node, definitions)}
+    names = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+    for node in (node for block in blocks for node in ast.walk(block)):
+        if isinstance(node, definitions):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
 
 
 def local_modules(tree: ast.Module, folder: str) -> Modules:

@@ -6,7 +6,7 @@ import concurrent.futures
 import functools
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sos_exec.api.call_source import CallSource
@@ -44,6 +44,7 @@ class Mapping(CallSource):
         self._items: list[Any] | range = []
         self._dropped = 0  # items no longer held, from the front
         self._plain = True
+        self._cancelled = False
         self._needs: dict[int, list[Stored]] = {}
         # The caller's thread.
         self._packer = Packer()
@@ -57,20 +58,23 @@ class Mapping(CallSource):
                 1, min(self.series.largest_batch, buffersize // (3 * self.pool.size))
             )
         if not self._spread and type(iterables[0]) is range and not buffersize:
-            self._post(iterables[0], True, {}, 0)
+            self._start(lambda: self._post(iterables[0], True, {}, 0))  # type: ignore[arg-type]
             return
         if not buffersize and all(type(each) in (list, tuple, range) for each in iterables):
             self._may_look_ahead = True
         self._input = zip(*iterables, strict=False) if self._spread else iter(iterables[0])
+        self._start(self._feed)
+
+    def _start(self, feed: Callable[[], None]) -> None:
         try:
-            self._feed()
+            feed()
         except BaseException:
             self._give_up(kill=False)
             raise
 
     @property
     def busy(self) -> bool:
-        return bool(self.series.unfinished or self.series.size < self._fed)
+        return bool(self.series.unfinished or (self.series.size < self._fed and not self._cancelled))
 
     @property
     def total(self) -> int | None:
@@ -107,6 +111,11 @@ class Mapping(CallSource):
             self._arrivals.put((index, failure, ()))
             self._ended(index, 1)
 
+    def cancel(self, *, kill: bool) -> None:
+        self._cancelled = True
+        super().cancel(kill=kill)
+        self._release_if_idle()
+
     def abandon(self, error: BaseException | None) -> None:
         self._arrivals.put((None, error or concurrent.futures.CancelledError(), ()))
 
@@ -120,6 +129,8 @@ class Mapping(CallSource):
             if not self.busy:
                 self.client.sources.discard(self)
                 self._items, self._dropped, self._needs = [], self.series.size, {}
+                if self._cancelled:
+                    self.abandon(None)
 
     def _feed(self) -> None:
         chunk_size = _FIRST_CHUNK if not self._fed else _LARGEST_CHUNK
@@ -136,8 +147,10 @@ class Mapping(CallSource):
         packer, plain = self._packer, True
         packer.size = 0
         items: Iterable[Any] = itertools.islice(source, wanted)
-        if self._may_look_ahead and packing.are_numbers(items := list(items)):
-            chunk, items = items, ()
+        if self._may_look_ahead:
+            items = ahead = list(items)
+            if packing.are_numbers(ahead):
+                chunk, items = ahead, ()
         try:
             # Each item is packed as it comes: a generator may yield one buffer again and again.
             for item in items:
@@ -173,7 +186,7 @@ class Mapping(CallSource):
     ) -> None:
         if isinstance(self._items, list) and isinstance(items, list):
             spent = self._consumed - self._dropped
-            if spent > len(self._items) // 2:
+            if self._buffersize and spent > len(self._items) // 2:
                 del self._items[:spent]
                 self._dropped += spent
             self._items += items
@@ -182,7 +195,8 @@ class Mapping(CallSource):
         self._plain &= plain
         self._needs.update(needs)
         self.series.largest_batch = max(1, min(self.series.largest_batch, BATCH_BYTES // (size + 1)))
-        self.pool.master.add(self, len(items))
+        if not self._cancelled:
+            self.pool.master.add(self, len(items))
         self._release_if_idle()
 
     def _results(self, deadline: float | None, ordered: bool) -> Iterator[Any]:
@@ -219,11 +233,7 @@ class Mapping(CallSource):
                 self._give_up(kill=interrupted)
 
     def _give_up(self, *, kill: bool) -> None:
-        def cancel() -> None:
-            self.pool.master.cancel(self, kill)
-            self._release_if_idle()
-
-        self.pool.post(cancel)
+        self.pool.post(lambda: self.cancel(kill=kill))
 
 
 class _Unpicklable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import sys
 import threading
@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from sos_exec.api.module_watch import ModuleWatch
+from sos_exec.api.printer import Printer
 from sos_exec.core.errors import HostError
 from sos_exec.core.resources import Resources
 from sos_exec.engine.blobs import Blob
@@ -37,6 +39,11 @@ class _Warnings(Observer):
 
 
 def start_pool(words: Sequence[str], initializer: Initializer | None = None, **options: Any) -> Pool:
+    if context.importing:  # each of its workers would import the program, and start a pool in turn
+        raise RuntimeError(
+            "under `sos-exec run` every worker imports the program, so it must make its Executor "
+            "under `if __name__ == '__main__':`"
+        )
     hosts, _, allocation = choose_hosts(words, os.environ)
     observer = _Warnings()
     for notice in allocation.notices if allocation else ():
@@ -64,10 +71,12 @@ class Pool:
         self.error: BaseException | None = None  # why it ended by itself
         self.at_end: set[Callable[[], None]] = set()
         self.master = Master(hosts, settings, observer)
-        self.master.handlers["printed"] = _print
+        self._printer = Printer()
+        self.master.handlers["printed"] = self._printer.write
         self.families = Families(self.master)
         self.post = self.master.loop.call_threadsafe
-        self.path = list(sys.path)
+        self._path = list(sys.path)
+        self._modules = ModuleWatch()
         self._fitting = {Resources()}
         self._stopping = self._ended = False
         self._questions: set[SimpleQueue[tuple[Any, BaseException | None]]] = set()
@@ -118,11 +127,13 @@ class Pool:
             self.ask(lambda answer: answer(self.master.check_fit(resources)), None)  # type: ignore[func-returns-value]
             self._fitting.add(resources)
 
-    def follow_path(self) -> None:
-        """After the caller has changed `sys.path`."""
-        self.path = list(sys.path)
-        message = ("path", _search_path())
-        self.post(lambda: self.master.hosts.tell_every_worker(message))
+    def follow_imports(self) -> None:
+        """Tell the workers if the caller has changed `sys.path` or reloaded a module."""
+        if sys.path != self._path:
+            self._path = list(sys.path)
+            self.post(functools.partial(self.master.hosts.tell_every_worker, ("path", _search_path())))
+        if names := self._modules.reloaded():
+            self.post(functools.partial(self.master.hosts.tell_every_worker, ("reload", names)))
 
     def call_back(self, callback: Callable[[], None]) -> None:
         """On another thread, so that it may wait for futures and cannot hold up the master."""
@@ -162,6 +173,7 @@ class Pool:
                 master.loop.run_until(lambda: self._stopping)
         except BaseException as error:
             self.error = error if isinstance(error, HostError) else _broken(error)
+        self._printer.close()
         self._ended = True
         live_pools.discard(self)
         self._started.set()
@@ -198,10 +210,3 @@ def _broken(cause: BaseException) -> HostError:
     error = HostError(f"the pool has stopped: {type(cause).__name__}: {cause}")
     error.__cause__ = cause
     return error
-
-
-def _print(blobs: Sequence[Blob], stream: int, data: bytes) -> None:
-    file = sys.stdout if stream == 1 else sys.stderr
-    with contextlib.suppress(OSError, ValueError):  # closed: the caller finds out when it next prints
-        file.write(data.decode(errors="replace"))
-        file.flush()

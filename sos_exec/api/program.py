@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 from sos_exec.api import origin
-from sos_exec.api.client import Client
+from sos_exec.api.client import Client, close_clients
 from sos_exec.api.default import set_default_client
 from sos_exec.api.local_modules import local_modules, names_of_main_block
 from sos_exec.api.pool import Pool
@@ -47,11 +47,13 @@ def run_program(
     naming.main_block_names.update(names_of_main_block(tree))
     context.program = (file, text, list(naming.main_block_names), local_modules(tree, folder))
     client = Client(Pool(hosts, settings, observer, None), owns_pool=True)
+    client.waits_at_exit = False
     try:
         client.pool.check_fit(options[0])
         origin.options = options
         set_default_client(client)
         status = _run_as_main(file, text, client.pool)
+        close_clients(failed=bool(status))
     finally:
         client.abort()
     if status and client.pool.error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sos_exec.api.call_source import CallSource
-from sos_exec.api.future import CANCELLED_AND_NOTIFIED, FINISHED, LOCK, PENDING, RUNNING, Future
+from sos_exec.api.future import CANCELLED_AND_NOTIFIED, FINISHED, LOCK, PENDING, READERS, RUNNING, Future
 from sos_exec.core.lanes import Batch
 from sos_exec.core.resources import Policy, Resources
 from sos_exec.engine.blobs import Blob
@@ -56,16 +56,20 @@ class Submissions(CallSource):
             return
         if needs:
             future._needs, size = needs, size + BATCH_BYTES // 32
-        with LOCK:
-            self.client.check_open()
-            first = not self._incoming
-            self._incoming.append(future)
-            if size > self._heaviest:
-                self._heaviest = size
+        try:
+            with LOCK:
+                self.client.check_open()
+                first = not self._incoming
+                if first:
+                    self.client.sources.add(self)
+                if size > self._heaviest:
+                    self._heaviest = size
+                self._incoming.append(future)
             if first:
-                self.client.sources.add(self)
-        if first:
+                self.pool.post(self._admit)
+        except BaseException:  # Ctrl-C: later calls count on the master having been told
             self.pool.post(self._admit)
+            raise
 
     def withdraw(self, future: Future[Any], *, kill: bool) -> None:
         """On the caller's thread: take the call back from its worker, or stop it there."""
@@ -119,9 +123,11 @@ class Submissions(CallSource):
             elif type(results[at]) is list:
                 try:
                     results[at] = unpack(results[at], blobs)
-                except Exception as error:
+                except BaseException as error:
                     errors.append((future, error))
         with LOCK:
+            if READERS.holds:
+                READERS.wait_out()
             for future, failure in errors:
                 future._end(FINISHED, failure)
             for future, result in zip(futures, results, strict=True):
@@ -139,10 +145,10 @@ class Submissions(CallSource):
             with LOCK:
                 future._end(FINISHED, error)
 
-    def cancel_unstarted(self) -> None:
+    def cancel(self, *, kill: bool) -> None:
         self._admit()
         master = self.pool.master
-        super().cancel_unstarted()
+        super().cancel(kill=kill)
 
         def cancel_those_at_home() -> None:
             away = {index for batch in master.batches_of(self) for index in range(batch.start, batch.stop)}

@@ -8,7 +8,8 @@ from sos_exec.core.placement import Choice, Cluster, Space
 from sos_exec.core.resources import Placement, Resources
 from sos_exec.core.series import History, Series
 
-Kind = tuple[bool, int, tuple[str, ...]]  # thread counts and GPUs are fixed once a library has loaded
+# Thread counts and GPUs are fixed once a library has loaded, and one call's memory may outlast it.
+Kind = tuple[bool, int, tuple[str, ...], int]
 
 
 class Batch:
@@ -61,7 +62,7 @@ class Lanes:
     def occupy(self, series: Series, solitary: bool, need: Resources, choice: Choice) -> Lane:
         placement = self.cluster.take(need, choice)
         first = placement[0]
-        kind = (True, first.cores, first.gpus) if series.calls else (False, 0, ())
+        kind = (True, first.cores, first.gpus, first.memory) if series.calls else (False, 0, (), 0)
         idle = self._idle.setdefault(first.host, {})
         for lane in reversed(idle.values()):  # the latest used is the warmest
             if lane.kind == kind and not (solitary and lane.parked):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import _weakref
 import mmap
 import os
 
 DESCRIPTOR_BUDGET = 128  # further blobs are kept as mappings, and copied when they are passed on
+_MAPPING_BUDGET = 20_000  # a process may have 65,530 in all; past this we copy
 _descriptors: set[int] = set()
+_mappings: set[object] = set()
 
 
 class Blob:
@@ -33,7 +36,9 @@ class Blob:
 
     def private_view(self) -> memoryview:
         """Writable: pages are copied as they are written, so nobody else sees the changes."""
-        return _map(self._fd, self.size) if self._fd >= 0 else memoryview(bytearray(self.view()))
+        if self._fd < 0:
+            return memoryview(bytearray(self.view()))
+        return _map(self._fd, self.size)
 
     def export(self) -> int:
         """A descriptor that the caller must close."""
@@ -75,8 +80,9 @@ def _map(fd: int, size: int) -> memoryview:
 
     from sos_exec.engine.libc import libc
 
-    if not size:
-        return memoryview(bytearray())
+    if not size or len(_mappings) >= _MAPPING_BUDGET:
+        with open(f"/proc/self/fd/{fd}", "rb") as file:
+            return memoryview(bytearray(file.read()))
     # Anonymous first, so that the mmap object owns the range and unmaps it; then the file goes over it.
     mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
@@ -84,4 +90,5 @@ def _map(fd: int, size: int) -> memoryview:
     protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | map_fixed
     if libc.mmap(address, size, protection, flags, fd, 0) != address:
         raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of shared memory")
+    _mappings.add(_weakref.ref(mapping, _mappings.discard))
     return memoryview(mapping)

@@ -10,6 +10,7 @@ import errno
 import marshal
 import os
 import struct
+import time
 from collections import deque
 
 from sos_exec.engine.blobs import Blob
@@ -49,7 +50,8 @@ class Channel:
 
     def send(self, message: Message, blobs: Sequence[Blob] = ()) -> None:
         for blob in blobs:
-            self._send_descriptor(blob.export())
+            while not self._send_blob(blob):
+                time.sleep(0.002)
         data = marshal.dumps(message)
         self._socket.sendall(_LENGTH.pack(len(data)) + data, _socket.MSG_NOSIGNAL)
 
@@ -86,12 +88,19 @@ class Channel:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
-    def _send_descriptor(self, fd: int) -> None:
+    def _send_blob(self, blob: Blob) -> bool:
+        """False if this user has too many descriptors in flight, which passes as they are read."""
+        fd = blob.export()
         rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _FD.pack(fd))]
         try:
             self._socket.sendmsg([_CARRIER], rights, _socket.MSG_NOSIGNAL)
+        except OSError as error:
+            if error.errno != errno.ETOOMANYREFS:
+                raise
+            return False
         finally:
             os.close(fd)
+        return True
 
 
 class LoopChannel(Channel):
@@ -151,14 +160,14 @@ class LoopChannel(Channel):
             while backlog:
                 item = backlog[0]
                 if isinstance(item, Blob):
-                    self._send_descriptor(item.export())
+                    if not self._send_blob(item):
+                        return False
                 elif (sent := self._socket.send(item, _socket.MSG_NOSIGNAL)) < len(item):
                     backlog[0] = memoryview(item)[sent:]
                     return False
                 backlog.popleft()
         except ConnectionError:  # reading will find the end, after what the peer had still sent
             backlog.clear()
-        except OSError as error:
-            if error.errno not in (errno.EAGAIN, errno.ETOOMANYREFS):  # both pass as the peer reads
-                raise
+        except BlockingIOError:
+            pass
         return not backlog

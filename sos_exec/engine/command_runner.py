@@ -81,6 +81,8 @@ class CommandRunner:
         grant, (shell, commands) = work
         if grant != self._grant:
             variables = {"SHLVL": "0", **os.environ, **self._variables.of(grant)}
+            if "SSH_CLIENT" in variables and variables["SHLVL"] == "0":
+                variables["SHLVL"] = "1"  # or each bash would take itself for the login's, and run ~/.bashrc
             self._grant, self._environment = grant, _encoded(variables)
         self._batch, cells = batch, self._board.cells
         for ticket, command in enumerate(commands, base):

@@ -63,8 +63,12 @@ class Loop:
         """Like `defer`, from any thread or a signal handler."""
         self._deferred.append(callback)
         if not self._rung:
-            self._rung = True
-            os.write(self._bell_push, b"!")
+            try:
+                self._rung = True
+                os.write(self._bell_push, b"!")
+            except BaseException:  # Ctrl-C: were the bell marked as rung, the loop would never wake again
+                self._rung = False
+                raise
 
     def run_until(self, finished: Callable[[], object]) -> None:
         deferred, timers, readers, writers = self._deferred, self._timers, self._readers, self._writers

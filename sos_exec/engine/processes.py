@@ -49,7 +49,7 @@ def over_their_limits(limits: dict[int, tuple[int, bool]]) -> list[int]:
 
 
 def end_families(subreapers: Collection[int], grace: float) -> None:
-    """End these processes and all below them. They are paused and go last, so none escapes."""
+    """End these processes and all below them. They go last, paused, so none escapes."""
     parents = [
         process for children in family_tree().values() for process in children if process.pid in subreapers
     ]
@@ -68,7 +68,7 @@ def end_families(subreapers: Collection[int], grace: float) -> None:
 
 
 def _use_more_than(processes: Collection[psutil.Process], limit: int) -> bool:
-    """Resident sizes are quick but count shared pages many times, so proportional sizes have the last word."""
+    """Resident sizes are quick but count shared pages many times, so proportional sizes decide."""
 
     def total(proportional: bool) -> int:
         size = 0

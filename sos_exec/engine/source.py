@@ -18,7 +18,7 @@ _value_ids = itertools.count(1)
 class Stored:
     """A blob that goes to each host once, when a batch first needs it, and is freed there when this goes."""
 
-    __slots__ = ("blob", "id", "releases")
+    __slots__ = ("__weakref__", "blob", "id", "releases")
 
     def __init__(self, blob: Blob) -> None:
         self.id = next(_value_ids)

@@ -175,8 +175,8 @@ class WorkerHandle:
         handler = self._handlers.get(message[0])
         if handler:
             handler(blobs, *message[1:])
-        elif message[0] == "constant":
-            self._to_master(("constant", self.lane, *message[1:]), blobs)
+        elif message[0] in ("constant", "disown"):
+            self._to_master((message[0], self.lane, *message[1:]), blobs)
         else:
             self._to_master(message, blobs)
 
@@ -184,15 +184,27 @@ class WorkerHandle:
         self, blobs: Sequence[Blob], batch: int, first: int, count: int, seconds: float | None, results: Any
     ) -> None:
         sent = self._by_id.get(batch)
+        if self._outlived_its_stop(first, count):
+            count, blobs = count - 1, ()
+            results = board.as_list(count, results[len(board.as_list(0, b"")) :])
         if sent and (collected := sent.next - first) < count:
             self._advance(sent, count - collected)
             self._to_master(("done", batch, collected, seconds and seconds / count, results), blobs)
 
     def _on_failed(self, blobs: Sequence[Blob], batch: int, stopped: bool, account: Any) -> None:
         sent = self._by_id[batch]
+        if self._outlived_its_stop(sent.next, 1):
+            return
         cause = self._stopping[1] if stopped and self._stopping else "error"
         self._advance(sent, 1)
         self._to_master(("failed", batch, cause, account), ())
+
+    def _outlived_its_stop(self, first: int, count: int) -> bool:
+        """A call that caught the TERM and ended by itself was stopped all the same. Its worker can go now."""
+        if self.calls and self._stopping and self._stopping[0] == first + count - 1:
+            self.channel.close()
+            return True
+        return False
 
     def _on_parked(self, blobs: Sequence[Blob], batch: int) -> None:
         sent = self._by_id[batch]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 from sos_exec.engine.calls.naming import is_importable
-from sos_exec.engine.calls.packing import ATOMS
+from sos_exec.engine.calls.packing import ATOMS, is_plain
 
 MISSING = object()
 Check = tuple[Callable[[Any, Any], Any], Any, Any]  # read(key, MISSING) must still be this very object
@@ -21,21 +22,24 @@ _IMMUTABLE_BY_NAME = {
     *("builtins.member_descriptor", "builtins.method_descriptor", "collections._tuplegetter"),
     "_collections._tuplegetter",
 }
+_CONTAINERS = {list, dict, set, tuple}
+_BOOKKEEPERS = ("dataclasses", "reprlib")  # their wrappers hold a set only to detect recursion
 
 
 class Captures:
-    """`frozen`: one pickle serves while the checks hold, and one loading of it serves every call."""
+    """`reusable`: one loading serves every call. `frozen`: also, one pickle serves while the checks hold."""
 
     def __init__(self, root: Any) -> None:
         self.checks: list[Check] = []
-        self.frozen = True
+        self.reusable = self.frozen = True
         self._unseen = [root]
         seen: dict[int, Any] = {}
-        while self._unseen and self.frozen:
+        while self._unseen and self.reusable:
             value = self._unseen.pop()
             if type(value) not in _IMMUTABLE_TYPES and id(value) not in seen:
                 seen[id(value)] = value
-                self.frozen = self._visit(value)
+                self.reusable = self._visit(value)
+        self.frozen &= self.reusable
 
     def _visit(self, value: Any) -> bool:
         kind = type(value)
@@ -63,13 +67,18 @@ class Captures:
         return True
 
     def _visit_function(self, function: types.FunctionType) -> bool:
-        names, assigns = _use_of_globals(function.__code__)
+        if function.__globals__.get("__name__") in _BOOKKEEPERS:
+            self._unseen.append(getattr(function, "__wrapped__", None))
+            return True
+        from sos_exec.engine.calls.bytecode import usage_of
+
+        names, assigns, depths = usage_of(function.__code__)
         for name in names:
-            self._watch(function.__globals__.get, name)
+            self._watch(function.__globals__.get, name, depths.get(name, 0))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            self._watch(_cell_contents, cell, depths.get(name, 0))
         for attribute in ("__code__", "__defaults__"):
             self._watch(functools.partial(getattr, function), attribute)
-        for cell in function.__closure__ or ():
-            self._watch(_cell_contents, cell)
         self.checks.append((functools.partial(getattr, function), "__kwdefaults__", function.__kwdefaults__))
         return (
             not assigns and self._watch_all(vars(function)) and self._watch_all(function.__kwdefaults__ or {})
@@ -84,10 +93,12 @@ class Captures:
                 self._watch(vars(cls).get, name)
         return self._watch_length(vars(cls))
 
-    def _watch(self, read: Callable[[Any, Any], Any], key: Any) -> None:
+    def _watch(self, read: Callable[[Any, Any], Any], key: Any, depth: int = 0) -> None:
         value = read(key, MISSING)
         self.checks.append((read, key, value))
-        if value is not MISSING:
+        if type(value) is not tuple and _is_immutable_below(value, depth):
+            self.frozen = False  # a table that the function only reads, but the caller may yet change
+        elif value is not MISSING:
             self._unseen.append(value)
 
     def _watch_all(self, mapping: dict[str, Any]) -> bool:
@@ -119,22 +130,15 @@ def _cell_contents(cell: types.CellType, empty: Any) -> Any:
         return empty
 
 
-@functools.lru_cache(maxsize=4096)
-def _use_of_globals(code: types.CodeType) -> tuple[frozenset[str], bool]:
-    """The globals it reads, and whether it assigns to any, or to a variable of its closure."""
-    import dis
-
-    names, assigns = set(), False
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            names.add(instruction.argval)
-        elif instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            assigns = True
-        elif instruction.opname in ("STORE_DEREF", "DELETE_DEREF"):
-            assigns |= instruction.argval in code.co_freevars
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner_names, inner_assigns = _use_of_globals(constant)
-            names |= inner_names
-            assigns |= inner_assigns
-    return frozenset(names), assigns or "globals" in names
+def _is_immutable_below(value: Any, depth: int) -> bool:
+    """Whether all that `depth` look-ups into lists, dicts and sets can reach is immutable."""
+    level = [value]
+    for _ in range(depth):
+        if not set(map(type, level)) <= _CONTAINERS:
+            break
+        dicts = [each.values() for each in level if type(each) is dict]
+        level = list(itertools.chain.from_iterable([*level, *dicts]))
+        level = [] if set(map(type, level)) <= ATOMS else [each for each in level if not is_plain(each)]
+        if not level:
+            return True
+    return False

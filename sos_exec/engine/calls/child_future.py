@@ -67,6 +67,7 @@ class ChildFuture:
         self._started = True
         try:
             value = self._runner.call(self.call)
+            self._runner.leave_if_copy(0)
             self.settle(None, value if is_plain(value) else _pack(value))
         except BaseException as error:
             self.settle(("error", self._runner.host, self._runner.describe(error, to_caller=False)), None)
@@ -79,7 +80,7 @@ class ChildFuture:
                 self._exception = rebuild(*failure)
             else:
                 self._result = unpack(packed, blobs)
-        except Exception as error:
+        except BaseException as error:
             self._exception = error
         self.ended = True
         del self.call

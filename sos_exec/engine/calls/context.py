@@ -9,3 +9,4 @@ if TYPE_CHECKING:
 runner: CallRunner | None = None  # in a worker
 size: int | None = None  # the slots of the pool that this process belongs to
 program: tuple[object, ...] | None = None  # the arguments of `import_program`, if one is being run
+importing = False  # this worker is running the program's top-level code

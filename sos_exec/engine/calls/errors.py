@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import linecache
+import re
 import signal
 import traceback
 from typing import Any
 
 from sos_exec.engine.calls.packing import unpack
+
+_LONGEST_TRACEBACK = 20_000
+_FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .*\n(?!    )', re.MULTILINE)
 
 
 class TaskError(Exception):
@@ -48,7 +53,13 @@ class RemoteTraceback(Exception):
         self.host, self.text = host, text
 
     def __str__(self) -> str:
-        return f"on {self.host}\n{self.text.rstrip()}"
+        return f"on {self.host}\n{_FRAME_WITHOUT_SOURCE.sub(_with_source, self.text).rstrip()}"
+
+
+def _with_source(frame: re.Match[str]) -> str:
+    """A notebook's cells, and a script that the worker's host lacks, can be read only here."""
+    line = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"{frame[0]}    {line}\n" if line else frame[0]
 
 
 def describe(error: BaseException, host: str, *, to_caller: bool) -> tuple[Any, ...]:
@@ -64,9 +75,11 @@ def describe(error: BaseException, host: str, *, to_caller: bool) -> tuple[Any, 
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
+    if len(text) > _LONGEST_TRACEBACK:  # it holds that of every nested call it has climbed through
+        text = f"{text[: _LONGEST_TRACEBACK // 2]}\n[...]\n{text[-_LONGEST_TRACEBACK // 2 :]}"
     if isinstance(error, SystemExit):  # raised again, it would end the caller's program without a word
         error = WorkerDied(f"the call ran sys.exit({error.code!r}) on {host}")
-    elif type(error) is ModuleNotFoundError and f" on {host}" not in error.msg:
+    elif type(error) is ModuleNotFoundError and error.msg and f" on {host}" not in error.msg:
         error.args = (f"{error.msg} on {host}",)
         error.msg = error.args[0]
     parts = (type(error), error.args, vars(error))
@@ -78,7 +91,9 @@ def rebuild(cause: str, host: str, detail: Any) -> BaseException:
     if cause != "error":
         return _without_account(cause, host, detail)
     whole, parts, type_name, message, text = detail
-    error = _load(whole, parts, message) or RemoteError(type_name, message)
+    error = _load(whole, parts, message)
+    if error is None:
+        error = RemoteError(type_name, message)
     BaseException.__setattr__(error, "__cause__", RemoteTraceback(host, text))  # it may be a frozen dataclass
     return error
 
@@ -90,7 +105,7 @@ def _load(whole: Any, parts: Any, message: str) -> BaseException | None:
         first = unpack(whole)
         if isinstance(first, BaseException) and _message_of(first) == message:
             return first
-    except Exception:
+    except BaseException:
         pass
     try:
         cls, args, attributes = unpack(parts)
@@ -98,7 +113,7 @@ def _load(whole: Any, parts: Any, message: str) -> BaseException | None:
         vars(error).update(attributes)
         if first is None or _message_of(error) == message:
             return error
-    except Exception:
+    except BaseException:
         pass
     return first if isinstance(first, BaseException) else None
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import marshal
+import pickle
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from sos_exec.core.lanes import Batch, Lane
 from sos_exec.core.resources import Policy, Resources
 from sos_exec.engine.blobs import Blob
+from sos_exec.engine.calls.packing import throw
 from sos_exec.engine.master import Master
 from sos_exec.engine.source import Failure, Source, Stored
 
@@ -29,6 +32,13 @@ class Children(Source):
         self._calls.update(enumerate(map(marshal.loads, records), self.series.size))
         self.series.largest_batch = max(1, BATCH_BYTES // max(map(len, records)))
         self._master.add(self, len(records))
+
+    def disown(self, children: set[int]) -> None:
+        """Their parent has failed, so those that have not started fail in place of running."""
+        cancel = (([pickle.dumps(throw)], True), [pickle.dumps(((CancelledError(),), {}))])
+        self._calls = {at: (id, cancel if id in children else call) for at, (id, call) in self._calls.items()}
+        for batch in self._master.batches_of(self):
+            self._master.recall(batch.lane)
 
     def payload(self, batch: Batch) -> tuple[Any, Sequence[Stored]]:
         calls = [self._calls[index][1] for index in range(batch.start, batch.stop)]
@@ -61,6 +71,7 @@ class Families:
             offer=self._on_offer,
             stolen=self._on_stolen,
             constant=self._on_constant,
+            disown=self._on_disown,
         )
         master.after_deaths = self._drop_orphans
 
@@ -84,6 +95,10 @@ class Families:
             self._children[id].extend(records)
         if lane and more:
             self._scheduler.offered(lane)
+
+    def _on_disown(self, blobs: Sequence[Blob], id: int, children: list[int]) -> None:
+        if id in self._children:
+            self._children[id].disown(set(children))
 
     def _on_constant(self, blobs: Sequence[Blob], id: int, name: str, packed: Any) -> None:
         if lane := self._scheduler.lanes.by_id.get(id):

@@ -12,6 +12,7 @@ import heapq
 import itertools
 import marshal
 import select
+import sys
 import time
 from _thread import get_ident
 from collections import deque
@@ -78,7 +79,7 @@ class Switcher:
         self._polling: deque[Waiter] = deque()  # they let one other thing happen first
         self._timers: list[tuple[float, int, Waiter]] = []
         self._awake: dict[int, Family] = {}
-        self._nursery: list[tuple[int, ChildFuture]] = []
+        self._nursery: dict[int, tuple[int, ChildFuture]] = {}  # the newest last
         self._children: dict[int, ChildFuture] = {}
         self._numbers = itertools.count(1)
 
@@ -141,17 +142,14 @@ class Switcher:
         self._children[number] = family.pending[number] = child
         place, news = self._board.push(marshal.dumps((number, child.call)))
         if not family.solitary:
-            self._nursery.append((place, child))
+            self._nursery[number] = (place, child)
         if news:
             self._channel.send(("offer",))
 
     def withdraw(self, child: ChildFuture) -> bool:
         """Whether it was still in the nursery, and now will never run."""
-        at = next((i for i in range(len(self._nursery) - 1, -1, -1) if self._nursery[i][1] is child), None)
-        if at is None or not self._board.void(self._nursery[at][0]):
-            return False
-        del self._nursery[at]
-        return True
+        entry = self._nursery.get(child.id)
+        return bool(entry and self._board.void(entry[0]) and self._nursery.pop(child.id))
 
     def ended(self, child: ChildFuture) -> None:
         family = child.family
@@ -171,7 +169,14 @@ class Switcher:
             self._polling.append(waiter)
         elif timeout is not None:
             heapq.heappush(self._timers, (time.monotonic() + timeout, next(self._numbers), waiter))
+        # asyncio keeps its running loop by thread, and other tasks must not find this one's.
+        asyncio = sys.modules.get("asyncio.events")
+        loop = asyncio and asyncio._get_running_loop()
+        if asyncio and loop:
+            asyncio._set_running_loop(None)
         self._greenlet.switch()
+        if asyncio and loop:
+            asyncio._set_running_loop(loop)
 
     def wake(self, waiter: Waiter) -> None:
         if not waiter.woken:
@@ -183,6 +188,8 @@ class Switcher:
         if failed:
             for child in reversed(list(family.pending.values())):
                 child.cancel()
+            if family.pending:
+                self._channel.send(("disown", list(family.pending)))
         if family.pending:
             family.last_one = self.waiter()
             self.suspend(family.last_one, None)
@@ -192,7 +199,7 @@ class Switcher:
 
     def _next_child(self) -> ChildFuture | None:
         if self._nursery:
-            place, child = self._nursery.pop()
+            place, child = self._nursery.popitem()[1]
             if self._board.pop(place):
                 return child
             self._nursery.clear()

@@ -2,14 +2,14 @@
 
 An immutable plain value travels as itself, and many of them marshal in one C call. Anything else is pickled
 on its own, so that calls never share an object, and travels as a list, which no plain value is:
-[pickle], or [pickle or the id of a blob, the blob's layout, the definitions it needs].
+[pickle], or [pickle, parts, the class definitions it needs]. Each part is a range of a blob and holds one of
+the pickle's buffers; a pickle that is itself large is None, and comes as the first part.
 """
 
 from __future__ import annotations
 
 import itertools
 import marshal
-import sys
 from _pickle import loads  # `pickle` would import `re`, in every worker
 
 TYPE_CHECKING = False
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from sos_exec.engine.blobs import Blob
 
+    Part = tuple[int | None, int, int]  # a stored blob, or None for the one that came with the message
     Definition = tuple[str, bytes, bool]  # its name, its pickle, and whether one loading serves every call
 
 NUMBERS = frozenset({int, float, bool, complex, type(None)})
@@ -70,21 +71,19 @@ def unpack(packed: Any, blobs: Sequence[Blob] = ()) -> Any:
         return packed
     if len(packed) == 1:
         return loads(packed[0])
-    data, layout, definitions = packed
+    data, parts, definitions = packed
     define(definitions)
-    if not layout:
-        return loads(data)
-    return _from_blob((blobs[0] if data is None else stored[data]).private_view(), layout)
+    views = {ref: (blobs[0] if ref is None else stored[ref]).private_view() for ref, _, _ in parts}
+    if len(views) < len(parts) and None not in views:  # equal arrays are stored once, but must come apart
+        return _assemble(data, [stored[ref].private_view() for ref, _, _ in parts])
+    return _assemble(data, [views[ref][start:stop] for ref, start, stop in parts])
 
 
-def define(definitions: Sequence[Definition]) -> bool:
-    """Whether any had to be loaded."""
-    changed = False
+def define(definitions: Sequence[Definition]) -> None:
     for name, data, frozen in definitions:
         if not frozen or _loaded.get(name) != data:
             loads(data)
-            _loaded[name], changed = data, True
-    return changed
+            _loaded[name] = data
 
 
 def forget(value: int) -> None:
@@ -92,9 +91,8 @@ def forget(value: int) -> None:
     _immutable_values.pop(value, None)
 
 
-def _from_blob(view: memoryview, layout: Sequence[tuple[int, int]]) -> Any:
-    data, *buffers = (view[start:stop] for start, stop in layout)
-    return loads(data, buffers=buffers)
+def _assemble(data: bytes | None, buffers: list[memoryview]) -> Any:
+    return loads(buffers.pop(0) if data is None else data, buffers=buffers)
 
 
 # Pickles name the functions below.
@@ -105,7 +103,7 @@ def shared_value(value: int, layout: Sequence[tuple[int, int]], definitions: Seq
     if value in _immutable_values:
         return _immutable_values[value]
     define(definitions)
-    loaded = _from_blob(stored[value].view(), layout)
+    loaded = _assemble(None, [stored[value].view()[start:stop] for start, stop in layout])
     if type(loaded) in ATOMS:
         _immutable_values[value] = loaded
     return loaded
@@ -128,12 +126,16 @@ def restore_function(function: FunctionType, state: tuple[Callable[[Any, Any], N
     function.__globals__.update(initialized.get(function.__module__, ()))
 
 
-def reload_module(name: str, generation: int) -> None:
-    if name in sys.modules:
-        import importlib
+def cached_function(parameters: dict[str, Any], name: str) -> Any:
+    """An `lru_cache`, made before its function is, since that may call it."""
+    import functools
 
-        importlib.invalidate_caches()
-        importlib.reload(sys.modules[name])
+    cached: Any = functools.lru_cache(**parameters)(
+        lambda *args, **kwargs: cached.__wrapped__(*args, **kwargs)
+    )
+    cached.__name__ = cached.__qualname__ = name
+    cached.__module__ = "__main__"
+    return cached
 
 
 def global_generator(module: str) -> Any:

@@ -6,6 +6,7 @@ pickled once rather than with every instance, and results come back as the calle
 
 from __future__ import annotations
 
+import functools
 import marshal
 import os
 import pickle
@@ -19,19 +20,21 @@ import cloudpickle
 
 from sos_exec.engine.blobs import Blob, BlobWriter
 from sos_exec.engine.calls import packing
-from sos_exec.engine.calls.naming import belongs_to_program
+from sos_exec.engine.calls.naming import belongs_to_program, is_importable
 from sos_exec.engine.calls.shared_value import SharedValue
 
 Layout = tuple[tuple[int, int], ...]
 _ALIGNMENT = 64  # what vector instructions like
 _GENERATORS = {"Random": "random", "RandomState": "numpy.random"}
+_LRU_CACHE = type(functools.cache(abs))
 _per_thread = threading.local()
 
 
 class _Pieces(list[Any]):
     """A file that keeps what is written to it, so that large bytes are not copied."""
 
-    write = list.append
+    def write(self, piece: Any) -> None:
+        self.append(piece if type(piece) is bytes else pickle.PickleBuffer(piece).raw())
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -48,26 +51,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def pickle(
         self, value: Any, name_class: Callable[[Pickler, type], str | None], large: int
-    ) -> tuple[bytes | Blob, Layout]:
-        """Bytes, or from `large` on a blob and where in it the pickle and its buffers lie."""
-        self._name_class, self._smallest_buffer = name_class, large // 16
+    ) -> tuple[list[Any], list[memoryview]]:
+        """The pickle, in pieces, and the buffers of at least `large` bytes, which it leaves out."""
+        self._name_class, self._smallest_buffer = name_class, large
         self.classes, self.shared = {}, []
-        pieces, buffers = self._pieces, self._buffers
         try:
             self.dump(value)
-            if not buffers and sum(map(_size, pieces)) < large:
-                return b"".join(pieces), ()
-            writer, layout = BlobWriter(), []
-            for group in (pieces, *([buffer] for buffer in buffers)):
-                writer.write(bytes(-writer.size % _ALIGNMENT))
-                start = writer.size
-                for piece in group:
-                    writer.write(piece.raw() if type(piece) is pickle.PickleBuffer else piece)
-                layout.append((start, writer.size))
-            return writer.finish(), tuple(layout)
+            return self._pieces[:], self._buffers[:]
         finally:
-            pieces.clear()
-            buffers.clear()
+            self._pieces.clear()
+            self._buffers.clear()
             # clear_memo would keep, and go on wiping, the table of the largest value so far.
             self.memo: Any = {}
             self.globals_ref.clear()
@@ -93,6 +86,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if kind is CodeType:  # cloudpickle would drop the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(obj),)
+        if kind is _LRU_CACHE and not is_importable(obj):
+            arguments = (obj.cache_parameters(), obj.__name__)
+            return packing.cached_function, arguments, {"__wrapped__": obj.__wrapped__}
         if kind is SharedValue:
             self.shared.append(obj)
             return packing.shared_value, (obj.stored.id, obj.layout, obj.definitions)
@@ -168,10 +164,22 @@ def return_pickler(pickler: Pickler) -> None:
 def pack_in_worker(value: Any, *, to_caller: bool, inline: bool) -> tuple[list[Any], list[Blob]]:
     pickler = borrow_pickler()
     naming = by_token_if_known if to_caller else by_value
-    data, layout = pickler.pickle(value, naming, sys.maxsize if inline else packing.LARGE)
+    large = sys.maxsize if inline else packing.LARGE
+    pieces, buffers = pickler.pickle(value, naming, large)
     return_pickler(pickler)
-    return ([None, layout, ()], [data]) if isinstance(data, Blob) else ([data], [])
+    if not buffers and sum(map(len, pieces)) < large:
+        return [b"".join(pieces)], []
+    blob, layout = bundle(pieces, buffers)
+    return [None, tuple((None, *extent) for extent in layout), ()], [blob]
 
 
-def _size(piece: Any) -> int:
-    return len(piece) if type(piece) is bytes else memoryview(piece).nbytes
+def bundle(pieces: list[Any], buffers: list[memoryview]) -> tuple[Blob, Layout]:
+    """One blob, and where in it the pickle and each buffer lie."""
+    writer, layout = BlobWriter(), []
+    for group in (pieces, *([buffer] for buffer in buffers)):
+        writer.write(bytes(-writer.size % _ALIGNMENT))
+        start = writer.size
+        for piece in group:
+            writer.write(piece)
+        layout.append((start, writer.size))
+    return writer.finish(), tuple(layout)

@@ -27,7 +27,11 @@ def prepare(setup: dict[str, Any], host: str) -> Context | None:
         from sos_exec.engine.calls.program import import_program
 
         context.program = program
-        import_program(*program)
+        context.importing = True
+        try:
+            import_program(*program)
+        finally:
+            context.importing = False
     if initializer := setup["initializer"]:
         _initialize(*packing.unpack(initializer))
     if not (program or initializer):
@@ -41,6 +45,17 @@ def follow_path(paths: list[str], prefixes: tuple[str, ...]) -> None:
     """Another interpreter has its own standard library and packages, which the caller's must not hide."""
     foreign = () if prefixes[0] == sys.prefix else tuple(f"{prefix}/lib" for prefix in prefixes)
     sys.path[:] = dict.fromkeys([*(path for path in paths if not path.startswith(foreign)), *sys.path])
+
+
+def reload_module(name: str) -> None:
+    import importlib
+
+    importlib.invalidate_caches()
+    try:
+        if name in sys.modules:
+            importlib.reload(sys.modules[name])
+    except BaseException:  # the next call that needs it imports it afresh, and fails with the reason
+        sys.modules.pop(name, None)
 
 
 def _initialize(function: Any, args: tuple[Any, ...]) -> None:

@@ -11,10 +11,11 @@ from sos_exec.engine.blobs import Blob
 from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
 from sos_exec.engine.calls import context, packing
 from sos_exec.engine.calls.nested import Family, Switcher
-from sos_exec.engine.calls.packing import ATOMS, is_plain, unpack
-from sos_exec.engine.calls.preparation import follow_path, prepare
+from sos_exec.engine.calls.packing import NUMBERS, is_plain, unpack
+from sos_exec.engine.calls.preparation import follow_path, prepare, reload_module
 from sos_exec.engine.calls.task_name import TaskName
-from sos_exec.engine.calls.tray import Tray
+from sos_exec.engine.calls.tray import Tray, flush_printing
+from sos_exec.engine.calls.zombies import Reaper
 from sos_exec.engine.channel import Channel
 from sos_exec.engine.task_environment import TaskVariables, enter_host
 
@@ -39,11 +40,14 @@ class CallRunner:
         self.switcher = Switcher(channel, board, self._receive)
         self.host = ""
         self._channel, self._board = channel, board
-        self._functions: dict[bytes | int, Callable[..., Any]] = {}
+        self._functions: dict[Any, Callable[..., Any]] = {}
         self._constants: dict[str, Callable[[], Any]] = {}
         self._constant_values: dict[str, Any] = {}
+        self._reaper = Reaper()
+        os.register_at_fork(after_in_child=self._on_fork)
         self._verdicts: list[bool] = []
         self._grant: Grant | None = None
+        self._stale: list[str] = []  # modules that the caller has reloaded
         self._setup: Any = None
         self._broken: BaseException | None = None  # from the setup: every call fails with it
 
@@ -58,10 +62,15 @@ class CallRunner:
     def describe(self, error: BaseException, *, to_caller: bool) -> Any:
         from sos_exec.engine.calls.errors import describe
 
-        if os.getpid() != self._pid:  # the task has forked, and this is the copy, on its way out
-            code = error.code if isinstance(error, SystemExit) else 1
-            os._exit(code if isinstance(code, int) else int(code is not None))
+        code = error.code if isinstance(error, SystemExit) else 1
+        self.leave_if_copy(code if isinstance(code, int) else int(code is not None))
         return describe(error, self.host, to_caller=to_caller)
+
+    def leave_if_copy(self, status: int) -> None:
+        """A process that a task has forked ends with the task, rather than go on as a second worker."""
+        if os.getpid() != self._pid:
+            flush_printing()
+            os._exit(status)
 
     def set_constant(self, name: str, value: Any) -> bool:
         from sos_exec.engine.calls.pickler import pack_in_worker
@@ -103,6 +112,10 @@ class CallRunner:
         else:
             follow_path(*path)
 
+    def _on_reload(self, blobs: Sequence[Blob], names: list[str]) -> None:
+        self._functions.clear()
+        self._stale += names
+
     def _on_run(self, blobs: Sequence[Blob], *batch: Any) -> None:
         self.switcher.batches.append(lambda: self._run_batch(*batch))
 
@@ -130,14 +143,21 @@ class CallRunner:
         if not reusable:
             fresh: Callable[..., Any] = unpack(packed)
             return fresh
-        if len(packed) > 1 and packed[2] and packing.define(packed[2]):
-            self._functions.clear()
-        loaded = self._functions.get(packed[0])
+        key = packed[0]
+        if len(packed) > 1:
+            key = (key, packed[1])
+            packing.define(packed[2])
+        loaded = self._functions.get(key)
         if loaded is None:
             if len(self._functions) >= _CACHED_FUNCTIONS:
                 self._functions.clear()
-            loaded = self._functions[packed[0]] = unpack(packed)
+            loaded = self._functions[key] = unpack(packed)
         return loaded
+
+    def _on_fork(self) -> None:
+        """In a task's forked copy: make its batch leave the fast path, so that `leave_if_copy` is asked."""
+        if family := self.switcher.family:
+            family.used.append(True)
 
     def _get_ready(self, grant: Grant) -> None:
         """Thread counts and GPUs come first: libraries read them as the setup imports them."""
@@ -146,6 +166,7 @@ class CallRunner:
         os.environ.update(self._variables.of(grant))
         if setup := self._setup:
             self._setup = None
+            self._stale.clear()  # it has imported nothing yet
             try:
                 self.switcher.context = prepare(setup, self.host)
             except BaseException as error:
@@ -173,6 +194,8 @@ class CallRunner:
         board = self._board
         if grant != self._grant:
             self._get_ready(grant)
+        while self._stale:
+            reload_module(self._stale.pop(0))
         if type(items) is tuple:
             items = range(*items)
         cells = board.cells
@@ -193,12 +216,14 @@ class CallRunner:
                 return
             try:
                 result = call(item)
-                if type(result) in ATOMS and not nested:
+                if (type(result) in NUMBERS or is_plain(result)) and not nested:
                     try:
                         write(dumps(result, 2))
                         continue
                     except ValueError:  # the tray is full
                         pass
+                if nested:
+                    self.leave_if_copy(0)
                 packed, blobs = _pack_result(result, to_caller)
             except BaseException as error:
                 account = self.describe(error, to_caller=to_caller)
@@ -214,6 +239,7 @@ class CallRunner:
                 break
             self.switcher.begin(family)
         tray.flush(ticket + 1)
+        self._reaper.now_and_then()
 
 
 def _pack_result(result: Any, to_caller: bool) -> tuple[Any, Sequence[Blob]]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import sys
 import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from sos_exec.engine.blobs import Blob
+from sos_exec.engine.blobs import BlobWriter
 from sos_exec.engine.calls import packing
 from sos_exec.engine.calls.captures import MISSING, Captures, Check, is_registered_by_value
 from sos_exec.engine.calls.naming import is_importable, is_program
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from sos_exec.engine.calls.packing import Definition
 
 _CACHE_SIZE = 1024
+_COMPARED = 1 << 16
 
 
 class Snapshot:
@@ -38,7 +41,7 @@ class Snapshot:
 
 _functions: dict[int, Snapshot] = {}
 _classes: dict[int, Snapshot] = {}
-_module_versions: dict[str, tuple[Any, int]] = {}
+_stored: WeakValueDictionary[tuple[Any, ...], Stored] = WeakValueDictionary()
 
 
 def snapshot_function(function: Any) -> Snapshot:
@@ -55,21 +58,26 @@ class Packer:
         self.size = 0  # of what travels in messages
         self._definitions: dict[str, Snapshot] = {}
 
-    def pack(self, value: Any, large: int = packing.LARGE) -> list[Any]:
-        from sos_exec.engine.calls import pickler as pickling
+    def pack(self, value: Any) -> list[Any]:
+        pieces, buffers, definitions = self.pickle(value, packing.LARGE)
+        size = sum(map(len, pieces))
+        data = b"".join(pieces) if size < packing.LARGE else None
+        self.size += size if data else 0
+        if data and not buffers:
+            return [data, (), definitions] if definitions else [data]
+        stored = [_store(group) for group in (*([] if data else [pieces]), *([each] for each in buffers))]
+        self.needs += stored
+        return [data, tuple((each.id, 0, each.blob.size) for each in stored), definitions]
 
+    def pickle(self, value: Any, large: int) -> tuple[list[Any], list[memoryview], tuple[Definition, ...]]:
+        pickling = _pickling()
         pickler = pickling.borrow_pickler()
-        data, layout = pickler.pickle(value, pickling.by_token, large)
+        pieces, buffers = pickler.pickle(value, pickling.by_token, large)
         classes, shared = pickler.classes, pickler.shared
         pickling.return_pickler(pickler)
         for handle in shared:
             self.needs += handle.needs
-        definitions = tuple([self._define(*each) for each in classes.items()]) if classes else ()
-        if isinstance(data, Blob):
-            self.needs.append(Stored(data))
-            return [self.needs[-1].id, layout, definitions]
-        self.size += len(data)
-        return [data, (), definitions] if definitions else [data]
+        return pieces, buffers, tuple([self._define(*each) for each in classes.items()]) if classes else ()
 
     def _define(self, token: str, cls: type) -> Definition:
         if token not in self._definitions:
@@ -82,8 +90,16 @@ class Packer:
 
 def share(value: Any) -> SharedValue:
     packer = Packer()
-    _, layout, definitions = packer.pack(value, large=0)
-    return SharedValue(packer.needs[-1], layout, definitions, packer.needs[:-1])
+    pieces, buffers, definitions = packer.pickle(value, 0)
+    blob, layout = _pickling().bundle(pieces, buffers)
+    return SharedValue(Stored(blob), layout, definitions, packer.needs)
+
+
+@functools.cache
+def _pickling() -> Any:
+    from sos_exec.engine.calls import pickler
+
+    return pickler
 
 
 def _current(cache: dict[int, Snapshot], subject: Any) -> Snapshot | None:
@@ -109,42 +125,47 @@ def _take_function(function: Any) -> Snapshot:
         raise TypeError(f"{type(function).__name__!r} object is not callable")
     named = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
     if named and is_importable(function) and not is_registered_by_value(function):
+        name = function.__qualname__.partition(".")[0]
         module = vars(sys.modules[function.__module__])
-        checks: list[Check] = [
-            (module.get, key, module.get(key, MISSING)) for key in ("__spec__", function.__name__)
-        ]
-        packed = [pickle.dumps(function, 5), (), _reloads(function.__module__)]
+        checks: list[Check] = [(module.get, name, module.get(name, MISSING))]
+        packed = [pickle.dumps(function, 5)]
         return _remember(_functions, Snapshot(function, (packed, True), 0, (), checks), True)
     captures, packer = Captures(function), Packer()
     # In a program, as in SCOOP, what a function keeps in a worker persists there.
-    wire = (packer.pack(function), captures.frozen or is_program())
+    wire = (packer.pack(function), captures.reusable or is_program())
     snapshot = Snapshot(function, wire, packer.size, packer.needs, captures.checks)
     return _remember(_functions, snapshot, captures.frozen)
 
 
 def _take_class(token: str, cls: type) -> Snapshot:
-    from sos_exec.engine.calls import pickler as pickling
-
+    pickling = _pickling()
     pickler = pickling.Pickler()
-    data, _ = pickler.pickle(pickling.ClassDefinition(cls, pickler), pickling.in_definition, sys.maxsize)
+    pieces, _ = pickler.pickle(pickling.ClassDefinition(cls, pickler), pickling.in_definition, sys.maxsize)
     captures = Captures(cls)  # afterwards: pickling may note things in the class
     needs = [stored for handle in pickler.shared for stored in handle.needs]
-    wire = (token, data, captures.frozen or is_program())
+    wire = (token, b"".join(pieces), captures.reusable or is_program())
     return _remember(_classes, Snapshot(cls, wire, 0, needs, captures.checks), captures.frozen)
 
 
-class _Reload:
-    def __init__(self, module: str, generation: int) -> None:
-        self._arguments = (module, generation)
+def _store(pieces: Sequence[Any]) -> Stored:
+    """Bytes that waiting calls already hold are not stored, or sent, again: many may take one large array."""
+    size = sum(map(len, pieces))
+    key = (size, *(bytes(piece[:: len(piece) // 64 + 1]) for piece in pieces[:8]))
+    stored = _stored.get(key)
+    if stored is None or not _holds(stored.blob.view(), pieces):
+        writer = BlobWriter()
+        for piece in pieces:
+            writer.write(piece)
+        stored = _stored[key] = Stored(writer.finish())
+    return stored
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return packing.reload_module, self._arguments
 
-
-def _reloads(module: str) -> tuple[Definition, ...]:
-    """If the caller has reloaded the module, as in a notebook, the workers must as well."""
-    spec = vars(sys.modules[module]).get("__spec__")
-    known, generation = _module_versions.get(module, (spec, 0))
-    generation += known is not spec
-    _module_versions[module] = (spec, generation)
-    return ((module, pickle.dumps(_Reload(module, generation)), True),) if generation else ()
+def _holds(view: memoryview, pieces: Sequence[Any]) -> bool:
+    at = 0
+    for piece in pieces:
+        for start in range(0, len(piece), _COMPARED):  # as bytes, since views compare one item at a time
+            part = bytes(piece[start : start + _COMPARED])
+            if view[at : at + len(part)].tobytes() != part:
+                return False
+            at += len(part)
+    return True

@@ -37,7 +37,7 @@ class Tray:
 
     def fail(self, ticket: int, account: Any) -> None:
         self.flush(ticket)
-        _flush_printing()
+        flush_printing()
         self._channel.send(("failed", self.batch, False, account))
         self._restart(ticket + 1)
 
@@ -47,7 +47,7 @@ class Tray:
         if count > 0:
             tray = self._board.tray
             results = as_list(count, tray[: tray.tell()] + last)
-            _flush_printing()
+            flush_printing()
             seconds = time.monotonic() - self._since
             self._channel.send(("done", self.batch, self._first, count, seconds, results), blobs)
             self._restart(end)
@@ -59,8 +59,10 @@ class Tray:
         self._board.tray.seek(0)
 
 
-def _flush_printing() -> None:
+def flush_printing() -> None:
     try:
         sys.stdout.flush()
-    except (AttributeError, OSError, ValueError):  # a task has closed or replaced it
+    except OSError:
         return
+    except (AttributeError, ValueError):  # a task has closed it, and later ones need it
+        sys.stdout = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115

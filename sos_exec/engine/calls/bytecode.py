@@ -1,0 +1,69 @@
+"""What a function's code does with its globals and its closure.
+
+The reading is cautious: a use that it does not recognise counts as one that may change the value.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+from types import CodeType
+from typing import NamedTuple
+
+DEEPEST = 3  # look-ups followed
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_TOWARDS_A_STORE = ("STORE_ATTR", "DELETE_ATTR", "COPY", "DUP_TOP")  # the last two begin `name.count += 1`
+_OPERANDS = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF")
+_READING_METHODS = ("get", "items", "keys", "values", "index", "count")
+
+
+class Usage(NamedTuple):
+    globals: frozenset[str]
+    assigns: bool  # to a global, a variable of its closure, or an attribute of either or of `cls`
+    depths: dict[str, int]  # for each name: how many look-ups into its value every use makes, at least
+
+
+@functools.lru_cache(maxsize=4096)
+def usage_of(code: CodeType) -> Usage:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
+    names, assigns = set(), False
+    depths: dict[str, int] = {}
+    for at, step in enumerate(steps):
+        outer = step.opname in _LOADS and ("DEREF" not in step.opname or step.argval in code.co_freevars)
+        if outer or (step.opname.startswith("LOAD_FAST") and "cls" in str(step.argval)):
+            assigns |= steps[at + 1].opname in _TOWARDS_A_STORE
+        if outer:
+            depths[step.argval] = min(_depth(steps, at), depths.get(step.argval, DEEPEST))
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            names.add(step.argval)
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            assigns = True
+        elif step.opname in ("STORE_DEREF", "DELETE_DEREF"):
+            assigns |= step.argval in code.co_freevars
+    for inner in (usage_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
+        names |= inner.globals
+        assigns |= inner.assigns
+        depths.update({name: min(depth, depths.get(name, DEEPEST)) for name, depth in inner.depths.items()})
+    return Usage(frozenset(names), assigns or "globals" in names, depths)
+
+
+def _depth(steps: list[dis.Instruction], load: int) -> int:
+    """`table[i]` and `table.get(i)` make one look-up, `table[i][j]` two, and `f(table)` none."""
+    depth = above = 0  # `above` counts what lies on the stack over the value
+    for step in steps[load + 1 :]:
+        name = step.opname
+        subscript = name == "BINARY_SUBSCR" or (name == "BINARY_OP" and step.argrepr == "[]")
+        if subscript and above == 1:
+            depth, above = depth + 1, 0
+        elif name.startswith(_OPERANDS) or (
+            above >= 2 and name.startswith("BINARY_") and name != "BINARY_SLICE"
+        ):
+            above += dis.stack_effect(step.opcode, step.arg)
+        elif above:
+            return depth
+        else:
+            reads = name in ("CONTAINS_OP", "GET_ITER")
+            reads |= name in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _READING_METHODS
+            measures = steps[load - 1].opname == "LOAD_GLOBAL" and steps[load - 1].argval == "len"
+            return DEEPEST if measures and name.startswith("CALL") else depth + reads
+    return depth
