@@ -84,6 +84,22 @@ def test_a_table_is_loaded_once_only_if_no_call_can_change_it(here):
     """)
 
 
+def test_a_class_keeps_what_the_initializer_set_and_nothing_that_a_call_did(here):
+    here.python("""
+        from sos_exec import Executor
+        class Model:
+            weights = None
+        def load():
+            Model.weights = 7
+        def use(model):
+            seen = model.weights, hasattr(model, "note")
+            type(model).weights = type(model).note = 0
+            return seen
+        with Executor(HOSTS, initializer=load) as pool:
+            assert set(pool.map(use, [Model()] * 200)) == {(7, False)}
+    """)
+
+
 def test_many_calls_with_one_large_array_hold_one_copy(here):
     here.python("""
         import numpy

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
+from _operator import is_
 from _pickle import loads  # `pickle` would import `re`, in every worker
 
 TYPE_CHECKING = False
@@ -34,8 +35,9 @@ PROGRAM_NAME = "SCOOP_WORKER"  # a program's __name__ in workers; some programs 
 stored: dict[int, Blob] = {}
 classes: dict[str, type] = {}  # that travelled by value, by token
 class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keeps them alive
-initialized: dict[str, dict[str, Any]] = {}  # by module: the globals that the initializer has set
+initialized: dict[str, dict[str, Any]] = {}  # what the initializer has set, by module name or class token
 _loaded: dict[str, bytes] = {}
+_as_loaded: dict[str, dict[str, Any]] = {}  # each class's attributes
 _immutable_values: dict[int, Any] = {}
 
 
@@ -83,7 +85,27 @@ def define(definitions: Sequence[Definition]) -> None:
     for name, data, frozen in definitions:
         if not frozen or _loaded.get(name) != data:
             loads(data)
-            _loaded[name] = data
+            _loaded[name], _as_loaded[name] = data, dict(vars(classes[name]))
+        else:
+            _restore_class(classes[name], _as_loaded[name])
+
+
+def expire_definitions() -> None:
+    _loaded.clear()
+
+
+def _restore_class(cls: type, attributes: dict[str, Any]) -> None:
+    """Undo what an earlier call has set on the class itself."""
+    now = vars(cls)
+    if len(now) != len(attributes) or not all(map(is_, now.values(), attributes.values())):
+        for name in now.keys() - attributes.keys():
+            if name[0] != "_" or name[-1] != "_":  # Python's own notes, such as pickle's __slotnames__, stay
+                type.__delattr__(cls, name)
+        for name, value in attributes.items():
+            if now.get(name, now) is not value:
+                type.__setattr__(cls, name, value)
+        attributes.clear()
+        attributes.update(now)
 
 
 def forget(value: int) -> None:
@@ -117,6 +139,8 @@ def adopt_classes(by_token: dict[str, type]) -> None:
     for token, cls in by_token.items():
         _loaded.pop(token, None)  # it has just been overwritten, perhaps as part of another class
         classes[token] = cls
+        for name, value in initialized.get(token, {}).items():
+            type.__setattr__(cls, name, value)
         class_tokens[id(cls)] = token
 
 

@@ -59,19 +59,23 @@ def reload_module(name: str) -> None:
 
 
 def _initialize(function: Any, args: tuple[Any, ...]) -> None:
-    """A function sent by value has globals of its own. Those that this one sets must reach the later ones."""
-    namespace = getattr(getattr(function, "func", function), "__globals__", {})
-    module = sys.modules.get(namespace.get("__name__", ""))
-    if not namespace or (module and vars(module) is namespace):
-        function(*args)
-        return
-    before = {name: (value, _fingerprint(value)) for name, value in namespace.items()}
-    function(*args)
-    packing.initialized[namespace["__name__"]] = {
-        name: value
+    """Globals and classes sent by value come anew with later calls, which must see what this one sets."""
+    namespaces: dict[str, Any] = {token: vars(cls) for token, cls in packing.classes.items()}
+    own = getattr(getattr(function, "func", function), "__globals__", {})
+    if own and getattr(sys.modules.get(own["__name__"]), "__dict__", None) is not own:
+        namespaces[own["__name__"]] = own
+    before = {
+        (owner, name): (value, _fingerprint(value))
+        for owner, namespace in namespaces.items()
         for name, value in namespace.items()
-        if name not in before or before[name][0] is not value or before[name][1] != _fingerprint(value)
     }
+    function(*args)
+    for owner, namespace in namespaces.items():
+        for name, value in namespace.items():
+            old = before.get((owner, name))
+            if not old or old[0] is not value or old[1] != _fingerprint(value):
+                packing.initialized.setdefault(owner, {})[name] = value
+    packing.expire_definitions()
 
 
 def _fingerprint(value: Any) -> bytes | None:
