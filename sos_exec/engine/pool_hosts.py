@@ -165,7 +165,7 @@ class PoolHosts:
 
     def _start_own_agent(self) -> None:
         host, settings = self.own_host, self._settings
-        directory = host.workdir or settings.workdir or settings.directory
+        directory = os.path.expanduser(settings.workdir_of(host) or settings.directory)
         if not os.path.isdir(directory):
             raise HostError(
                 f"{host.name}: the directory {directory} is missing\nCreate it, or use --workdir."

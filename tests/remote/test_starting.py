@@ -54,6 +54,16 @@ def test_a_prolog_sees_the_masters_environment_and_has_the_last_word(cluster, tm
     ]
 
 
+@pytest.mark.parametrize("hosts", ["node1", "node1:0 node2", "node2"], ids=["own", "other", "moved"])
+def test_the_umask_and_the_directory_are_the_same_on_every_kind_of_host(cluster, tmp_path, hosts):
+    (tmp_path / "sub").mkdir()
+    run = f"sos-exec run {tmp_path / write_list(tmp_path, 'echo $(umask) $PWD')} -j {hosts}"
+    script = f"umask 27; {run} --prolog 'cd /'; {run} --workdir sub; {run} --workdir '~/'"
+    directories = [tmp_path, tmp_path / "sub", os.path.expanduser("~")]
+    printed = cluster.head.run(script).stdout.splitlines()
+    assert [line.rstrip("/") for line in printed] == [f"0027 {directory}" for directory in directories]
+
+
 def test_work_starts_before_a_slow_host_and_does_not_wait_for_it(cluster, tmp_path):
     (tmp_path / "hosts").write_text("node1:0\nnode2:1\nnode3:1 prolog='touch began; sleep 600'\n")
     commands = write_list(tmp_path, "until [ -e began ]; do sleep 0.05; done; hostname")

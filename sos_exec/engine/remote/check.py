@@ -64,7 +64,7 @@ def check_hosts(hosts: Sequence[Host], settings: Settings) -> list[HostReport]:
 def _check_this_host(host: Host, settings: Settings) -> HostReport:
     python, prolog = host.python or settings.python, host.prolog or settings.prolog
     report = HostReport(host.name, "local", shared=True, route="local", facts=gather_facts(os.environ))
-    workdir = host.workdir or settings.workdir
+    workdir = settings.workdir_of(host)
     if workdir and not os.path.isdir(os.path.expanduser(workdir)):
         report = report._replace(problems=(Problem(f"there is no directory {workdir}", "Create it."),))
     if not python and not prolog:
@@ -125,7 +125,7 @@ class _Probe:
 
     def host_up(self, number: int, link: MasterLink, facts: Facts) -> None:
         host, login = self._hosts[number], self._fleet.members[number].launcher.name
-        shared = None if host.workdir or self._settings.workdir else True
+        shared = None if self._settings.workdir_of(host) else True
         self._links[number] = link
         self.reports[number] = HostReport(host.name, login, shared=shared, route=link.route, facts=facts)
 

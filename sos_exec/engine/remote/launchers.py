@@ -93,14 +93,8 @@ def choose_launcher(host: Host, settings: Settings, timing: Timing) -> Launcher:
     return Launcher(name, lambda argv: [*program, " ".join(["exec", *argv])], f"{name} {target}", os.environ)
 
 
-def workdir_for(host: Host, settings: Settings) -> str | None:
-    """A relative one starts where the run was started, as it does on the master's host."""
-    workdir = host.workdir or settings.workdir
-    return workdir if not workdir or workdir.startswith("~") else os.path.join(settings.directory, workdir)
-
-
 def setup_for(host: Host, settings: Settings) -> Setup:
-    workdir = workdir_for(host, settings)
+    workdir = settings.workdir_of(host)
     return Setup(
         directory=workdir or settings.directory,
         needs_directory=bool(workdir) or settings.needs_shared_directory,

@@ -30,9 +30,7 @@ class Member:
         self._fleet, self.number, self.host = fleet, number, host
         self.launcher = choose_launcher(host, fleet.settings, fleet.timing)
         self._setup = setup_for(host, fleet.settings)
-        self._must_share = fleet.settings.needs_shared_directory and not (
-            host.workdir or fleet.settings.workdir
-        )
+        self._must_share = fleet.settings.needs_shared_directory and not fleet.settings.workdir_of(host)
         self._link: MasterLink | None = None
         self._launch: Launch | None = None
         self._up = self._was_ever_up = self._left_running = False

@@ -13,7 +13,7 @@ from typing import IO
 from sos_exec.core.errors import HostError, StorageError
 from sos_exec.engine.remote import diagnosis, frames
 from sos_exec.engine.remote.frames import FrameWriter, in_background, write_all
-from sos_exec.engine.remote.launchers import choose_launcher, setup_for, workdir_for
+from sos_exec.engine.remote.launchers import choose_launcher, setup_for
 from sos_exec.engine.remote.script import write_script
 from sos_exec.engine.remote.timing import Timing, fence_seconds
 from sos_exec.engine.settings import Settings
@@ -31,7 +31,7 @@ class Relay:
         self._setup = setup_for(hosts[0], settings._replace(needs_shared_directory=True))
         # Seen from there, this machine is no longer localhost.
         named = [host._replace(name=os.uname().nodename) if _is_loopback(host) else host for host in hosts]
-        plain_hosts = [tuple(host._replace(workdir=workdir_for(host, settings))) for host in named]
+        plain_hosts = [tuple(host._replace(workdir=settings.workdir_of(host))) for host in named]
         terminals = [fd for fd in (1, 2) if os.isatty(fd)]
         environment = dict(self._setup.environment)
         self._ticket = (list(argv), plain_hosts, environment, terminals, _size(), self._timing.fence)
@@ -39,7 +39,7 @@ class Relay:
         self._credits = threading.Semaphore(frames.INPUT_CREDITS)
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe in a signal handler
 
-    def run(self) -> int:
+    def run(self, with_input: bool) -> int:
         (far_stdin, to_far), (from_far, far_stdout), (errors, far_stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             pid = self._launcher.spawn(["bash", "-s"], far_stdin, far_stdout, far_stderr)
@@ -59,7 +59,7 @@ class Relay:
                 overdue = not deadline.is_alive()
                 deadline.cancel()
                 if started:
-                    status = self._relay(output, FrameWriter(to_far))
+                    status = self._relay(output, FrameWriter(to_far), with_input)
                 elif not overdue:
                     listener.join(2)
         finally:
@@ -79,8 +79,8 @@ class Relay:
             raise diagnosis.overdue(*facts, self._timing.start_limit)
         raise diagnosis.diagnose(*facts, launcher_status)
 
-    def _relay(self, output: IO[bytes], far: FrameWriter) -> int | None:
-        in_background(self._send_input, far)
+    def _relay(self, output: IO[bytes], far: FrameWriter, with_input: bool) -> int | None:
+        in_background(self._send_input, far, with_input)
         in_background(self._send_signals, far)
         with self._catching_signals():
             for kind, data in frames.read_frames(output):
@@ -113,10 +113,10 @@ class Relay:
         with contextlib.suppress(BrokenPipeError):  # its stderr will say why
             write_all(fd, text)
 
-    def _send_input(self, far: FrameWriter) -> None:
+    def _send_input(self, far: FrameWriter, wanted: bool) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # in the background, get an error instead
         with contextlib.suppress(OSError):
-            while self._credits.acquire() and (data := os.read(0, frames.CHUNK)):
+            while wanted and self._credits.acquire() and (data := os.read(0, frames.CHUNK)):
                 far.send(frames.STDIN, data)
         far.send(frames.STDIN)
 

@@ -12,14 +12,15 @@ from sos_exec.hosts.host import Host
 HOSTS_VARIABLE = "SOS_EXEC_MOVED_HOSTS"
 
 
-def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings) -> int:
+def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings, with_input: bool = True) -> int:
     """Run `sos-exec ARGV` on the first host, relaying streams and signals, and return its exit status.
 
+    Relaying stdin consumes it, read or not: without `with_input` it is left for a `while read` loop.
     For the main thread. Raises HostError if the host cannot be reached, or is lost.
     """
     from sos_exec.engine.remote.relay import Relay
 
-    return Relay(hosts, argv, settings).run()
+    return Relay(hosts, argv, settings).run(with_input)
 
 
 def moved_hosts() -> list[Host] | None:

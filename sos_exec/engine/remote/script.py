@@ -59,13 +59,14 @@ def write_script(
     tidy = "trap '' TERM; kill 0; " if over_ssh else ""
     lines = [
         "{",  # bash reads it all before anything can eat stdin
-        *([f'umask=$(umask); umask 77; exec 2>{quote(log)}; umask "$umask"; rm -f -- "$0"'] if log else []),
+        *([f'umask 77; exec 2>{quote(log)}; rm -f -- "$0"'] if log else []),
         f"exec {STDIN_FD}<&0 {STDOUT_FD}>&1 </dev/null >&2",
         # Grid Engine ends the whole job if a signal seems to have ended us.
         f"__ended() {{ printf '\\nsos-exec-ended: %s %s\\n' $1 $2 >&2; {tidy}exit $(($2 > 0)); }}",
         "trap : USR1 USR2 ALRM XCPU",
         "trap '__ended directory $?' EXIT",
         f"cd -- {_path(setup.directory)} " + ("|| exit" if setup.needs_directory else "2>/dev/null || cd"),
+        f"umask {_umask()}",
         *exports,
         "export SHLVL=2",  # or each task's bash would take itself for sshd's, and read ~/.bashrc
         *(_prolog(setup.prolog, over_ssh) if setup.prolog else []),
@@ -79,6 +80,12 @@ def write_script(
         "}\n",
     ]
     return Script(os.fsencode("\n".join(lines)), deferred)
+
+
+def _umask() -> str:
+    """Ours, so that a task's files are as private on every host. `os.umask` cannot read without setting."""
+    with open("/proc/self/status", "rb") as status:
+        return next((line.split()[1].decode() for line in status if line.startswith(b"Umask:")), "")
 
 
 def _path(path: str) -> str:
@@ -109,8 +116,10 @@ def _prolog(prolog: str, over_ssh: bool) -> list[str]:
         f"declare -F module >/dev/null || module{MODULE_LOADER}",
         *([watch] if over_ssh else []),
         f"__prolog() {{ eval {quote(prolog)}; }}",
+        "__directory=$PWD",
         f"__prolog {STDIN_FD}<&- {STDOUT_FD}>&- || exit",
         "{ set +aeuxv; export -nf __prolog; } 2>/dev/null",  # a trace would show the keys
+        'builtin cd -- "$__directory" || exit',
         *(["kill -KILL $__watcher"] if over_ssh else []),
     ]
 
