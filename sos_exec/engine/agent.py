@@ -70,7 +70,13 @@ class Agent:
         self._closing = True
         self._start_timer.cancel()
         workers = list(self._workers.values())
-        self._channel.send(("close", grace, any(worker.busy for worker in workers)))
+        busy = any(worker.busy for worker in workers)
+        self._channel.send(("close", grace, busy))
+        families = None
+        if busy:  # in case the keeper is killed before it has stopped them
+            from sos_exec.engine.processes import Families
+
+            families = Families([worker.pid for worker in workers if worker.pid], grace)
         for worker in workers:
             worker.channel.close()
         if not self._ready:
@@ -89,6 +95,8 @@ class Agent:
             self._signal_keeper(signal.SIGKILL)
             self._channel.close()
         self._keeper.wait()
+        if families:
+            families.end()
         for worker in workers:
             worker.discard()
         self._workers.clear()
@@ -224,9 +232,9 @@ class Agent:
                 f"{self._name}: could not start workers: it exited{account}\n"
                 "Mend the prolog if there is one, or name a Python that has sos-exec with --python."
             )
-        from sos_exec.engine.processes import end_families
+        from sos_exec.engine.processes import Families
 
-        end_families([worker.pid for worker in self._workers.values() if worker.pid], self._keeper.grace)
+        Families([worker.pid for worker in self._workers.values() if worker.pid], self._keeper.grace).end()
         raise HostError(f"{self._name}: the process that keeps its workers has ended{account}")
 
     def _start_overdue(self) -> None:

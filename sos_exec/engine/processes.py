@@ -48,25 +48,6 @@ def over_their_limits(limits: dict[int, tuple[int, bool]]) -> list[int]:
     ]
 
 
-def end_families(subreapers: Collection[int], grace: float) -> None:
-    """End these processes and all below them. They go last, paused, so none escapes."""
-    parents = [
-        process for children in family_tree().values() for process in children if process.pid in subreapers
-    ]
-    for parent in parents:
-        with contextlib.suppress(psutil.Error):
-            parent.suspend()
-    termination = Termination(grace)
-    while True:
-        tree = family_tree()
-        if not termination.press(process for pid in subreapers for process in descendants(pid, (), tree)):
-            break
-        time.sleep(Termination.INTERVAL)
-    for parent in parents:
-        with contextlib.suppress(psutil.Error):
-            parent.kill()
-
-
 def _use_more_than(processes: Collection[psutil.Process], limit: int) -> bool:
     """Resident sizes are quick but count shared pages many times, so proportional sizes decide."""
 
@@ -104,3 +85,31 @@ class Termination:
                     process.terminate()
                     process.resume()  # a stopped process would not see it
         return bool(living) and overdue < self._UNKILLABLE_AFTER
+
+
+class Families:
+    """Some subreapers and all below them, remembered so that they can be ended even if their parents go."""
+
+    def __init__(self, subreapers: Collection[int], grace: float) -> None:
+        tree = family_tree()
+        self._heads = [each for children in tree.values() for each in children if each.pid in subreapers]
+        self._members = [each for head in self._heads for each in descendants(head.pid, (), tree)]
+        self._termination = Termination(grace)
+
+    def end(self) -> None:
+        """The subreapers go last, paused, so that none escapes."""
+        for head in self._heads:
+            with contextlib.suppress(psutil.Error):
+                head.suspend()
+        while self._termination.press(self._find_members()):
+            time.sleep(Termination.INTERVAL)
+        for head in self._heads:
+            with contextlib.suppress(psutil.Error):
+                head.kill()
+
+    def _find_members(self) -> list[psutil.Process]:
+        tree, members = family_tree(), list(filter(is_alive, self._members))
+        known = {each.pid for each in members}
+        roots = [*filter(is_alive, self._heads), *members]
+        self._members = members + [each for root in roots for each in descendants(root.pid, known, tree)]
+        return self._members
