@@ -22,6 +22,7 @@ _MARKERS = {
 }
 
 _JOB_MARK = "SOS_EXEC_ALLOCATION"
+_RANK_VARIABLES = ("SLURM_PROCID", "FLUX_TASK_RANK", "PMI_RANK", "PMIX_RANK")
 
 # What srun and flux tell the one process that they start. A nested srun would read these as
 # its options, and an MPI program run by itself would look for a launcher that is not there.
@@ -37,7 +38,7 @@ HOST_VARIABLE_PREFIXES = (
     *("SLURMD_", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_NODEID"),
     *("SLURM_TASK_PID", "SLURM_TOPOLOGY_", "FLUX_URI", "FLUX_JOB_TMPDIR", "NCPUS", "PBS_NODENUM"),
     *("PBS_TASKNUM", "PBS_VNODENUM", "PBS_JOBCOOKIE", "PBS_MOMPORT", "SGE_JOB_SPOOL_DIR", "SGE_HGR_"),
-    *("SGE_BINDING", "QRSH_", "LSB_BIND_", "LSF_PM_TASKID"),
+    *("SGE_BINDING", "SGE_GPU", "QRSH_", "LSB_BIND_", "LSF_PM_TASKID"),
 )
 
 
@@ -71,9 +72,9 @@ class Allocation(NamedTuple):
     notices: tuple[str, ...] = ()  # what had to be guessed: for the user to see
 
     def find(self, name: str) -> Host | None:
-        """The job's host of that short or full name."""
+        """The job's host of that short or full name. `localhost` is this one."""
         members, index = _index_of(self.hosts)
-        found = index.find(name)
+        found = index.find(name) or (name == "localhost" and self.here and index.find(self.here))
         return members[found] if found else None
 
 
@@ -113,22 +114,46 @@ class HostChoice(NamedTuple):
 
 def choose_hosts(words: Sequence[str], environment: Mapping[str, str]) -> HostChoice:
     """The -j words if there are any, else the surrounding allocation, else part of this host."""
-    share = None if words else _share_of_this_task(environment)
-    if given := words or share:
+    if given := words or _share_of_this_task(environment):
         from sos_exec.hosts.parse import parse_hosts
 
         hosts = parse_hosts(given)
         try:
             allocation = find_allocation(environment)
         except InputError:  # -j is the remedy for an allocation that cannot be read
+            allocation = None
+        if not allocation:
             return HostChoice(hosts, "-j" if words else "default", None)
-        if allocation and share:
-            source = "the share of the task that this runs in"
-            return HostChoice(hosts, allocation.system, allocation._replace(source=source, notices=()))
-        return HostChoice(hosts, "-j" if words else "default", allocation and allocation._replace(notices=()))
+        hosts = [_within(host, allocation) for host in hosts]
+        if words:
+            return HostChoice(hosts, "-j", allocation._replace(notices=()))
+        source = "the share of the task that this runs in"
+        return HostChoice(hosts, allocation.system, allocation._replace(source=source, notices=()))
     if allocation := find_allocation(environment):
+        _refuse_further_copies(environment)
         return HostChoice(list(allocation.hosts), allocation.system, allocation)
     return HostChoice([Host("localhost", min(max(usable_cores() // 2, 2), 8))], "default", None)
+
+
+def _within(host: Host, allocation: Allocation) -> Host:
+    """-j chooses hosts and slots. The memory and GPUs that the job may use there stay what they were."""
+    member = allocation.find(host.name)
+    if not member:
+        return host
+    return host._replace(
+        memory=member.memory if host.memory is None else host.memory,
+        gpus=member.gpus if host.gpus is None else host.gpus,
+    )
+
+
+def _refuse_further_copies(environment: Mapping[str, str]) -> None:
+    """Under `srun sos-exec run`, each copy would take the whole job and do all the work."""
+    for name in _RANK_VARIABLES:
+        if environment.get(name, "0") != "0":
+            raise InputError(
+                f"this is one of several copies (${name} is {environment[name][:20]}), and each would take "
+                "the whole job. Start it once, without srun or mpirun, or give each copy its slots with -j."
+            )
 
 
 def _share_of_this_task(environment: Mapping[str, str]) -> list[str] | None:
@@ -156,7 +181,9 @@ def find_allocation(environment: Mapping[str, str]) -> Allocation | None:
         reader = importlib.import_module(f"sos_exec.systems.allocations.{system}")
         allocation: Allocation | None = reader.read_allocation(environment)
         if allocation:
-            return allocation
+            from sos_exec.systems.allocations.gpus import settle_gpus
+
+            return settle_gpus(allocation, environment)
     return None
 
 

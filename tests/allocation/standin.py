@@ -93,21 +93,13 @@ def start_ranks(hosts, argv):
 
 
 def jsrun(arguments):
-    if arguments[0] == "--erf_input":
-        with open(arguments[1]) as file:
-            text = file.read()
-        hosts = re.findall(r"(?m)^rank: \d+ ?: \{ host: (\S+); cpu: .* \}$", text)
-        if not hosts or not set(hosts) <= CORES.keys():
-            fail("jsrun: the resource file names a host that is not a compute node of the job")
-        start_ranks(hosts, [word for word in arguments[2:] if word != "--smpiargs=off"])
-    options = {}
-    while arguments[0] in ("--nrs", "--tasks_per_rs", "--cpu_per_rs", "--rs_per_host", "--bind"):
-        options[arguments[0]], arguments = arguments[1], arguments[2:]
-    sets, per_host = int(options["--nrs"]), int(options.get("--rs_per_host", max(CORES.values())))
-    hosts = [host for host in CORES for _ in range(per_host)][:sets]
-    if arguments[0].startswith("-") or len(hosts) < sets:
-        fail("jsrun: bad option, or not enough resources")
-    start_ranks(hosts * int(options["--tasks_per_rs"]), arguments)
+    if arguments[0] != "--erf_input":
+        fail("jsrun: no cores are free")  # the agents hold them all, and the real one would wait
+    with open(arguments[1]) as file:
+        ranks = re.findall(r"(?m)^rank: (\d+) ?: \{ host: (\S+); cpu: .* \}$", file.read())
+    if not ranks or any(int(rank) != place or host not in CORES for place, (rank, host) in enumerate(ranks)):
+        fail("jsrun: the resource file skips a rank, or names a host that is not a compute node of the job")
+    start_ranks([host for _, host in ranks], [word for word in arguments[2:] if word != "--smpiargs=off"])
 
 
 def flux(arguments):

@@ -26,6 +26,11 @@ def test_j_beats_the_allocation_whose_end_still_applies(tools):
     assert (hosts, source, allocation.end_time) == ([Host("lab", 3)], "-j", 99)
 
 
+def test_j_does_not_add_to_the_jobs_memory(tools):
+    job = tools.environment(SLURM_MEM_PER_NODE="1", SLURMD_NODENAME="s1", **SLURM)
+    assert [host.memory for host in choose_hosts(["2", "s2", "lab"], job).hosts] == [1 << 20, 1 << 20, None]
+
+
 def test_j_is_a_way_round_an_unreadable_allocation(tools):
     assert choose_hosts(["lab:3"], tools.environment(PBS_NODEFILE="/gone")) == ([Host("lab", 3)], "-j", None)
 

@@ -9,6 +9,7 @@ from sos_exec.core.resources import Resources
 from sos_exec.systems.config import load_config
 from sos_exec.systems.mpi.launchers import Launchers
 from sos_exec.workflow.launch import Launch
+from tests.support.processes import wait_until
 from tests.support.shell import ROOT
 
 
@@ -21,12 +22,13 @@ def example(page, mark):
     return found
 
 
-@pytest.mark.parametrize(("mark", "submit"), [("#SBATCH", "sbatch --wait"), ("#$ -S", "qsub -sync y")])
+@pytest.mark.parametrize(("mark", "submit"), [("#SBATCH", "sbatch"), ("#$ -S", "qsub -sync y")])
 def test_the_job_scripts_run_the_mpi_study(batch_cluster, mpi_hello, tmp_path, mark, submit):
     (tmp_path / "job.sh").write_text(example("clusters.md", mark))
     (tmp_path / "study.yaml").write_text(example("mpi.md", "solver"))
     shutil.copy(mpi_hello, tmp_path / "solver")
     batch_cluster.head.run(f"{submit} job.sh")
+    wait_until(lambda: not batch_cluster.head.run("squeue --noheader").stdout, 120)  # --wait looks too seldom
     (output,) = tmp_path.glob("study_*/solve/*.out")
     assert len(set(re.findall(r"rank \d of 4 on (\w+)", output.read_text()))) == 2
 

@@ -95,6 +95,15 @@ def test_steps_start_by_the_systems_own_mpi_launcher(jobs, system):
     assert jobs.read("plain") == "node2 1\n"
 
 
+def test_jsrun_starts_an_uneven_step_on_the_hosts_reserved(jobs):
+    (jobs.directory / "study.yaml").write_text(f"""
+steps:
+  wide: {{resources: {{tasks: 4}}, cmd: $(LAUNCHER) hostname >{jobs.directory}/ranks}}
+""")
+    jobs.run("lsf with launch nodes", "sos-exec run study.yaml", {"node2": 1, "node3": 3})
+    assert Counter(jobs.read("ranks").split()) == {"node2": 1, "node3": 3}
+
+
 @pytest.mark.parametrize("system", ["sbatch", "salloc"])
 def test_a_heterogeneous_job_is_filled_and_mpi_spans_its_components(jobs, mpi_hello, system):
     (jobs.directory / "study.yaml").write_text(f"""
@@ -133,6 +142,24 @@ def test_each_task_gets_a_gpu_of_its_own(jobs, system, shape, gpus):
     (jobs.directory / "list").write_text(line * gpus)
     out, _ = jobs.run(system, "sos-exec run list --gpus 1 --timeout 120", shape)
     assert len(set(re.findall(r"(?m)^(\w+) (\d) \2$", out))) == gpus
+
+
+def test_grid_engine_jobs_get_only_as_many_gpus_as_they_asked_for(jobs):
+    jobs.hosts.head.run(
+        "(qconf -sc; echo cuda cuda INT '<=' YES YES 0 0) >complexes && qconf -Mc complexes"
+        " && qconf -mattr exechost complex_values cuda=4 node2"
+    )
+    (jobs.directory / "list").write_text(f"{meet(jobs.directory, 2)}; echo $CUDA_VISIBLE_DEVICES\n" * 2)
+    script = "sos-exec run list --gpus 1 --timeout 120 && sos-exec run list --gpus 3"
+    out, said = jobs.run("qsub", script, "-pe smp 2 -l cuda=1 -q all.q@node2", status=2)
+    assert sorted(out.split()) == ["0", "1"]
+    assert "but not which" in said
+
+
+def test_under_srun_the_work_is_done_once(jobs):
+    (jobs.directory / "list").write_text("echo ran\n")
+    out, said = jobs.run("salloc", "srun sos-exec run list", "-N2 -n3", status=2)
+    assert (out, said.count("Start it once")) == ("ran\n", 2)
 
 
 def test_the_jobs_memory_is_not_oversubscribed(jobs):

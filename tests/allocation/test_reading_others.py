@@ -136,13 +136,6 @@ def test_a_flux_job_has_its_own_share_and_not_its_parents(tools):
     assert allocation.launcher.command("node2", ["x"]) == [flux, "exec", "--jobid=ƒ223", "-r", "0", "x"]
 
 
-@pytest.mark.parametrize(("visible", "gpus"), [("-1", 0), ("0,1", None)])
-def test_a_job_granted_no_gpus_has_none_unless_the_user_names_some(tools, visible, gpus):
-    tools.add("flux", {"kvs get resource.R": resources(["a"], ("0", {"core": "0"}))})
-    allocation = find_allocation(tools.environment(FLUX_URI="local:///run/x", CUDA_VISIBLE_DEVICES=visible))
-    assert allocation.hosts[0].gpus == gpus
-
-
 def test_the_sites_flux_instance_is_not_an_allocation(tools):
     everything = resources(["node[1-900]"], ("0-899", {"core": "0-63"}))
     tools.add("flux", {"getattr security.owner": f"{os.getuid() + 1}\n", "kvs get resource.R": everything})

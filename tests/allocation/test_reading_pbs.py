@@ -75,7 +75,7 @@ def test_memory_gpus_and_end_time(tools):
         stime="Sat Jan  2 16:31:02 2027",
         Resource_List={"walltime": "00:05:00"},
     )
-    allocation = find_allocation(job(tools, "1 2 1", NCPUS="2"))
+    allocation = find_allocation(job(tools, "1 2 1", NCPUS="2", CUDA_VISIBLE_DEVICES="GPU-8f3a"))
     assert [(host.memory >> 30, host.gpus) for host in allocation.hosts] == [(2, 1), (3, 0)]
     assert (allocation.end_time, allocation.notices) == (START + 300, ())
 

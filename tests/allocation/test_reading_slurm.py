@@ -103,7 +103,7 @@ def test_an_unlimited_job_has_no_end(tools):
 
 
 def test_a_silent_controller_is_reported_unless_a_variable_has_the_end(tools):
-    assert "end time" in find_allocation(job(tools)).notices[0]
+    assert "the job's end" in find_allocation(job(tools)).notices[0]
     allocation = find_allocation(job(tools, SLURM_JOB_END_TIME="1798912356"))
     assert (allocation.end_time, allocation.notices) == (1798912356, ())
 

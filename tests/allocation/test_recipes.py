@@ -9,7 +9,8 @@ from sos_exec.core.resources import Resources, Share
 from sos_exec.hosts.host import Host
 from sos_exec.systems.allocation import Allocation
 from sos_exec.systems.config import load_config
-from sos_exec.systems.mpi.launchers import TOOLS, Launchers
+from sos_exec.systems.mpi import TOOLS
+from sos_exec.systems.mpi.launchers import Launchers
 from sos_exec.systems.mpi.recipe import Parameter, Recipe
 from sos_exec.workflow.launch import Launch
 from tests.support.processes import assert_all_exit, live_processes
@@ -82,12 +83,21 @@ def test_ranks_that_share_a_gpu_share_a_resource_set(launchers):
         ("mpirun", UNEVEN, "mpirun -n 3 --host a:2,b:1 --bind-to none"),
         ("hydra", UNEVEN, "mpiexec -n 3 -hosts a:2,b:1"),
         ("pals", UNEVEN, "mpiexec -n 3 --ppn 1 --hosts a,a,b"),
+        ("jsrun", UNEVEN, "on-hosts a:2,b:1 jsrun"),
         ("flux", EVEN, "flux run --ntasks=8 --nodes=2 --requires=host:a,b"),
     ],
 )
 def test_lines_name_the_slots_reserved(launchers, recipe, placement, expected):
     resources = Resources(ranks=sum(share.ranks for share in placement))
     assert expected in launchers().placed(resources, placement, {})(Launch(recipe=recipe))
+
+
+def test_jsrun_keeps_the_resource_sets_that_a_step_describes(launchers):
+    placement = tuple(share._replace(gpus=("0",)) for share in EVEN)
+    line = launchers().placed(STEP, placement, {"mpi": "jsrun", "rs per node": "1"})(Launch())
+    assert (
+        line == "jsrun --nrs 2 --tasks_per_rs 4 --cpu_per_rs 8 --gpu_per_rs 1 --rs_per_host 1 --bind packed:2"
+    )
 
 
 def test_the_allocation_prefers_its_own_launcher_where_that_reaches(launchers):

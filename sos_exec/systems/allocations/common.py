@@ -76,13 +76,6 @@ def local_name(hosts: Iterable[Host]) -> str | None:
     return next((host.name for host in hosts if is_local(host)), None)
 
 
-def gpus_when_none_granted(environment: Mapping[str, str], exclusive: bool) -> int | None:
-    """A site that does not schedule GPUs gives whole hosts, or has the user name them."""
-    values = {environment.get(f"{vendor}_VISIBLE_DEVICES", "") for vendor in ("CUDA", "ROCR", "HIP")}
-    named = values - {"", "-1", "NoDevFiles"}  # how Flux and Slurm say none
-    return None if exclusive or named else 0
-
-
 def portable(environment: Mapping[str, str], *needed: str) -> dict[str, str]:
     """For a launcher that copies its environment to another host: only what is true there too."""
     dropped = set(step_variables(environment))
@@ -93,7 +86,8 @@ def portable(environment: Mapping[str, str], *needed: str) -> dict[str, str]:
     }
 
 
-def no_end_time(command: str) -> str:
+def no_answer(command: str) -> str:
     return (
-        f"`{command}` gave no answer, so the run does not know the job's end time and cannot stop before it."
+        f"`{command}` gave no answer, so the run cannot stop before the job's end, "
+        "and may not know how much of each host's memory and GPUs is the job's."
     )

@@ -34,8 +34,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation | None:
     for position, (name, rank, held) in enumerate(members):  # a test instance has several ranks on a host
         gpu_ids[name] = tuple(dict.fromkeys([*gpu_ids.get(name, ()), *_ids(held.get("gpu"))]))
         targets.setdefault(name, str(position if job_id else rank))
-    no_gpus = common.gpus_when_none_granted(environment, False)
-    hosts = [Host(name, count, gpus=len(gpu_ids[name]) or no_gpus) for name, count in cores.items()]
+    hosts = [Host(name, count, gpus=len(gpu_ids[name])) for name, count in cores.items()]
     return Allocation(
         system="flux",
         job_id=job_id or environment.get("FLUX_ENCLOSING_ID", ""),

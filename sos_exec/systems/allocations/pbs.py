@@ -34,7 +34,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
     if is_torque:
         gpu_ids = _torque_gpus(environment, lines)
         hosts = _torque_hosts(environment, lines, job, gpu_ids)
-    elif hosts := _chunk_hosts(environment, lines, job):
+    elif hosts := _chunk_hosts(lines, job):
         source = f"qstat -f {job_id}"
     else:
         hosts = _guess_hosts(environment, lines)
@@ -45,7 +45,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
             )
     end_time = _end_time(environment, job)
     if job_id and not (job or end_time):
-        notices.append(common.no_end_time("qstat -f"))
+        notices.append(common.no_answer("qstat -f"))
     targets = {name: str(index) for index, name in reversed(list(enumerate(lines)))}
     return Allocation(
         system="pbs",
@@ -90,7 +90,7 @@ def _ask_server(environment: Mapping[str, str], job_id: str, is_torque: bool) ->
     return dict(re.findall(r"(?m)^ +([\w.]+) = (.*)$", text.replace("\n\t", "")))
 
 
-def _chunk_hosts(environment: Mapping[str, str], lines: list[str], job: Attributes) -> list[Host]:
+def _chunk_hosts(lines: list[str], job: Attributes) -> list[Host]:
     """Adds up `exec_host` (`a/0*2+b/0`), and the chunks of `exec_vnode`, which go with it one to one."""
     chunks = re.findall(r"([^+/]+)/\d+(?:\*(\d+))?(?:\+|$)", job.get("exec_host", ""))
     spelling = HostIndex(lines)
@@ -107,7 +107,7 @@ def _chunk_hosts(environment: Mapping[str, str], lines: list[str], job: Attribut
     # Whole hosts, asked for without a count, are still shown as one core each.
     whole = exclusive and "ncpus" not in job.get("Resource_List.select", "ncpus")
     unscheduled = not gpus and job.get("Resource_List.ngpus", "0") != "0"  # asked for, but not dealt out
-    no_gpus = None if unscheduled else common.gpus_when_none_granted(environment, exclusive)
+    no_gpus = None if unscheduled or exclusive else 0
     return [
         Host(name, None if whole else count, memory=memory.get(name) or None, gpus=gpus.get(name, no_gpus))
         for name, count in cores.items()
@@ -123,10 +123,9 @@ def _guess_hosts(environment: Mapping[str, str], lines: list[str]) -> list[Host]
 def _torque_hosts(
     environment: Mapping[str, str], lines: list[str], job: Attributes, gpu_ids: Mapping[str, tuple[str, ...]]
 ) -> list[Host]:
-    per_core = _bytes(job.get("Resource_List.pmem", "")) or _bytes(job.get("Resource_List.mem", "")) // len(
-        lines
-    )
-    no_gpus = common.gpus_when_none_granted(environment, False) if "PBS_GPUFILE" in environment else None
+    each, total = (_bytes(job.get(f"Resource_List.{name}", "")) for name in ("pmem", "mem"))
+    per_core = each or total // len(lines)
+    no_gpus = 0 if "PBS_GPUFILE" in environment else None
     return [
         Host(name, count, memory=per_core * count or None, gpus=len(gpu_ids.get(name, ())) or no_gpus)
         for name, count in Counter(lines).items()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
 
 from sos_exec.hosts.host import Host
-from sos_exec.systems.allocation import AgentLauncher, Allocation
+from sos_exec.systems.allocation import AgentLauncher, Allocation, HostIndex
 from sos_exec.systems.allocations import common
 
 _MEMORY_REQUESTS = ("h_vmem", "h_rss", "m_mem_free", "mem_free")  # each is for one slot
+_GPU_RESOURCE = re.compile(r"(?i)(n|num_?)?gpus?(_cards?)?|cuda")  # each site makes up its own name
 
 
 def read_allocation(environment: Mapping[str, str]) -> Allocation:
@@ -25,7 +27,14 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
     listed = re.search(r"(?m)^hard[ _]resource_list: *(.*)", job or "")
     requests = dict(re.findall(r"(\w+)=([^,\s]+)", listed[1])) if listed else {}
     per_slot = min(filter(None, (_bytes(requests.get(name, "")) for name in _MEMORY_REQUESTS)), default=0)
-    hosts = [Host(name, count, memory=per_slot * count or None) for name, count in slots.items()]
+    gpu_ids = _mapped_gpus(environment, job or "", list(slots))
+    gpus: Mapping[str, int | None] = {name: len(gpu_ids.get(name, ())) for name in slots}
+    if not gpu_ids:
+        gpus = _counted_gpus(environment, requests, slots) if job else {}
+    hosts = [
+        Host(name, count, memory=per_slot * count or None, gpus=gpus.get(name))
+        for name, count in slots.items()
+    ]
     return Allocation(
         system="sge",
         job_id=job_id,
@@ -36,7 +45,8 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
         warning_signals=(signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU),
         launcher=_launcher(environment) if job_id and len(hosts) > 1 else None,
         targets=dict.fromkeys(slots, ""),
-        notices=(common.no_end_time("qstat -j"),) if job_id and not job else (),
+        gpu_ids=gpu_ids,
+        notices=(common.no_answer("qstat -j"),) if job_id and not job else (),
     )
 
 
@@ -48,6 +58,41 @@ def _read_hostfile(environment: Mapping[str, str]) -> dict[str, int]:
             problem = f"whose line {' '.join(row)[:60]!r} does not start with a host and a count"
             raise common.unreadable("PE_HOSTFILE", f"{environment['PE_HOSTFILE']!r}, {problem}")
     return common.add_up((row[0], int(row[1])) for row in rows)
+
+
+def _mapped_gpus(environment: Mapping[str, str], job: str, names: list[str]) -> dict[str, tuple[str, ...]]:
+    """From a resource map, `gpu=a=(0 1),gpu=b=(gpu2)`. The first host's is also in a variable."""
+    task = environment.get("SGE_TASK_ID", "").replace("undefined", "") or "1"
+    line = re.search(rf"(?m)^resource[ _]map +{re.escape(task)}:(.*)", job)
+    grants = re.findall(r"(\w+)=([^=,\s]+)=\(([^)]*)\)", line[1]) if line else []
+    grants += [(name[8:], names[0], ids) for name, ids in environment.items() if name.startswith("SGE_HGR_")]
+    spelling = HostIndex(names)
+    found: dict[str, tuple[str, ...]] = {}
+    for resource, host, ids in grants:
+        numbers = re.findall(r"(?:GPU|MIG)-[\da-f]{8}\S*|\d+(?!\S)", ids)
+        is_gpu = re.search(r"(?i)gpu|cuda", resource) and not resource.startswith("TASK_")
+        if is_gpu and numbers and (name := spelling.find(host)):
+            found.setdefault(name, tuple(dict.fromkeys(numbers)))
+    return found
+
+
+def _counted_gpus(
+    environment: Mapping[str, str], requests: Mapping[str, str], slots: Mapping[str, int]
+) -> Mapping[str, int | None]:
+    """From a plain consumable. A host that is left out may use all that it has."""
+    resource = next(filter(_GPU_RESOURCE.fullmatch, requests), None)
+    if not resource:
+        exclusive = any(requests.get(name, "").lower() in ("true", "1") for name in ("exclusive", "excl"))
+        return {} if exclusive else dict.fromkeys(slots, 0)
+    complexes = map(str.split, (common.ask(environment, "qconf", "-sc") or "").splitlines())
+    kind = next((row[5] for row in complexes if len(row) > 5 and resource in row[:2]), "HOST")
+    if kind == "NO" or not re.fullmatch(r"\d{1,4}(\.\d*)?", requests[resource]):
+        return {}  # it only chooses the hosts
+    amount, first = float(requests[resource]), next(iter(slots))
+    return {
+        name: math.ceil(amount * {"YES": count, "JOB": name == first}.get(kind, 1))
+        for name, count in slots.items()
+    }
 
 
 def _bytes(size: str) -> int:

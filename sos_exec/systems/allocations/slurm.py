@@ -12,10 +12,10 @@ from sos_exec.hosts.ranges import expand_hostlist
 from sos_exec.systems.allocation import AgentLauncher, Allocation
 from sos_exec.systems.allocations import common
 
-MEBIBYTE = 1 << 20
+_MEBIBYTE = 1 << 20
 
 # srun reads the job's other variables as its own options. These only lead it to the job.
-NEEDED_BY_SRUN = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_WORKING_CLUSTER")
+_NEEDED_BY_SRUN = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_WORKING_CLUSTER")
 
 _STEP_OPTIONS = (
     *("--overlap", "--whole", "--cpu-bind=none"),  # all of the job's share, without blocking later steps
@@ -37,7 +37,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
     details = _records_of(job_id, details or "")
 
     hosts = _merge([host for component in components for host in component])
-    gpu_ids = _fill_in(hosts, details, environment)
+    gpu_ids = _fill_in(hosts, details)
     targets = {
         host.name: str(group) if groups else ""
         for group, component in reversed(list(enumerate(components)))
@@ -61,7 +61,7 @@ def read_allocation(environment: Mapping[str, str]) -> Allocation:
         mpi="srun",
         targets=targets,
         gpu_ids=gpu_ids,
-        notices=(common.no_end_time("scontrol show job"),) if job_id and not (details or end_time) else (),
+        notices=(common.no_answer("scontrol show job"),) if job_id and not (details or end_time) else (),
     )
 
 
@@ -79,7 +79,7 @@ def _component(environment: Mapping[str, str], suffix: str) -> list[Host]:
 
     def mebibytes(name: str) -> int:
         value = environment.get(name + suffix, "")
-        return int(value) * MEBIBYTE if value.isdecimal() else 0
+        return int(value) * _MEBIBYTE if value.isdecimal() else 0
 
     per_node, per_core = mebibytes("SLURM_MEM_PER_NODE"), mebibytes("SLURM_MEM_PER_CPU")
     return [
@@ -118,19 +118,17 @@ def _records_of(job_id: str, details: str) -> str:
     return "".join(filter(own.match, re.split(r"(?m)^(?=JobId=)", details)))
 
 
-def _fill_in(
-    hosts: dict[str, Host], details: str, environment: Mapping[str, str]
-) -> dict[str, tuple[str, ...]]:
+def _fill_in(hosts: dict[str, Host], details: str) -> dict[str, tuple[str, ...]]:
     """Gives each host its memory and GPUs, and returns the GPUs' numbers."""
     gpu_ids: dict[str, tuple[str, ...]] = {}
-    no_gpus = common.gpus_when_none_granted(environment, exclusive="OverSubscribe=NO" in details)
+    no_gpus = None if "OverSubscribe=NO" in details else 0  # exclusive hosts come with all they have
     lines = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=\S* Mem=(\d+) GRES\w*=(\S*)", details)
     for names, memory, resources in reversed(lines):
         indices = ",".join(re.findall(r"\bgpu\b[^(,]*\(IDX:([\d,-]+)\)", resources))
         ids = tuple(expand_hostlist(f"[{indices}]")) if indices else ()
         for name in filter(hosts.__contains__, expand_hostlist(names)):
             gpus = len(ids) or (None if "gpu" in resources else no_gpus)
-            hosts[name] = hosts[name]._replace(memory=int(memory) * MEBIBYTE or None, gpus=gpus)
+            hosts[name] = hosts[name]._replace(memory=int(memory) * _MEBIBYTE or None, gpus=gpus)
             gpu_ids[name] = ids
     return gpu_ids
 
@@ -169,6 +167,6 @@ def _launcher(
     clean = {
         name: value
         for name, value in common.portable(environment).items()
-        if name in NEEDED_BY_SRUN or not name.startswith(("SLURM_", "SRUN_"))
+        if name in _NEEDED_BY_SRUN or not name.startswith(("SLURM_", "SRUN_"))
     }
     return AgentLauncher("srun", command, {**clean, "SLURM_JOB_ID": job_id})

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 
 from sos_exec.core.errors import InputError
+from sos_exec.systems.mpi import TOOLS
 from sos_exec.systems.mpi.layout import Layout
 from sos_exec.systems.mpi.recipe import Parameter, Recipe, Values
 
 
 class Jsrun(Recipe):
-    """jsrun picks the hosts and cores itself, and keeps its steps apart."""
+    """Given any parameter, jsrun picks the hosts and cores itself, and keeps its steps apart."""
 
     program = "jsrun"
     parameters: Mapping[str, Parameter] = {
@@ -23,6 +25,8 @@ class Jsrun(Recipe):
     }
 
     def words(self, layout: Layout, values: Values) -> list[str]:
+        if layout.shares and values.keys().isdisjoint(self.parameters):
+            return [os.path.join(TOOLS, "on-hosts"), layout.host_ranks, self.program]
         per_host = layout.ranks_per_host
         ranks_per_set = values.get("tasks per rs") or _smallest_set(layout, values.get("rs per node"))
         sets, left_over = divmod(layout.ranks, ranks_per_set)

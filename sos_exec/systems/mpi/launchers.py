@@ -15,12 +15,11 @@ from sos_exec.hosts.host import Host
 from sos_exec.systems.allocation import Allocation, launcher_for
 from sos_exec.systems.allocations.common import ask, find_program
 from sos_exec.systems.config import Config
+from sos_exec.systems.mpi import TOOLS
 from sos_exec.systems.mpi.catalog import Catalog
 from sos_exec.systems.mpi.layout import Layout, Slots, unplaced_layout
 from sos_exec.systems.mpi.recipe import Recipe, Values, read_parameters
 from sos_exec.workflow.launch import Launch, Launcher
-
-TOOLS = os.path.join(os.path.dirname(__file__), "tools")
 
 # For steps sent as jobs. On LSF this follows Maestro, whose studies there are written for jsrun.
 _PREFERRED = {"slurm": "srun", "flux": "flux", "lsf": "jsrun"}
@@ -112,7 +111,7 @@ class Launchers:
         words = recipe.words(layout, values)
         if "rsh" in values and any(values["rsh"] in word for word in words):
             words = ["env", f"SOS_EXEC_RSH={self._routes(layout)}", *words[words[0] == "env" :]]
-        gpus = _gpu_words(layout) if recipe.program != "jsrun" else []
+        gpus = [] if "--gpu_per_rs" in words else _gpu_words(layout)  # jsrun deals out a resource set's
         return " ".join(filter(None, (*map(_quote, words), extra, *map(_quote, gpus))))
 
     def _name(self, host: str) -> str:

@@ -20,6 +20,10 @@ class Layout(NamedTuple):
     shares: tuple[Share, ...] = ()  # in rank order; empty if no placement is known
 
     @property
+    def host_ranks(self) -> str:
+        return ",".join(f"{share.host}:{share.ranks}" for share in self.shares)
+
+    @property
     def ranks_per_host(self) -> int | None:
         """None unless every host has as many."""
         if self.shares:

@@ -179,7 +179,7 @@ def _layout_values(layout: Layout) -> dict[str, Any]:
         "gpus_per_rank": layout.gpus // (per_host or layout.ranks),
         "ranks_per_host": per_host,
         "hosts": ",".join(share.host for share in shares),
-        "host_ranks": ",".join(f"{share.host}:{share.ranks}" for share in shares),
+        "host_ranks": layout.host_ranks,
         "rank_hosts": ",".join(share.host for share in shares for _ in range(share.ranks)),
         "placed": bool(shares),
         "uneven": bool(shares) and per_host is None,
