@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from sos_exec.runs.store import Run
     from sos_exec.views.meter import Meter
 
+_TERMINAL_VARIABLE = "SOS_EXEC_OWNS_TERMINAL"
 _FIRST_FRAME = 0.5  # seconds: a shorter run would only flicker
 _FIRST_LINE, _LONGEST_PAUSE = 10.0, 600.0  # in a log, the pauses double from the one to the other
 
@@ -30,11 +30,18 @@ def open_display(verbosity: int = 0) -> Display:
     return _Progress(verbosity)
 
 
+def hand_over_terminal() -> None:
+    """Before moving to another host, where stdout is a pipe whatever it is here."""
+    if _owns_terminal():
+        os.environ[_TERMINAL_VARIABLE] = "1"
+
+
 class _Progress(Display):
     def __init__(self, verbosity: int) -> None:
         self.quiet = verbosity < 0
         self.verbose = verbosity > 0
-        self._screen = Screen(sys.stderr) if _owns_terminal() else None
+        self._given_terminal = bool(os.environ.pop(_TERMINAL_VARIABLE, None)) and is_terminal(sys.stderr)
+        self._screen: Screen | None = None
         self._meter: Meter | None = None
         self._next_line = _FIRST_LINE
         self._next_frame = 0.0
@@ -49,6 +56,8 @@ class _Progress(Display):
             from sos_exec.views.meter import Meter
 
             self._meter = Meter(run, tally)
+            if self._given_terminal or _owns_terminal():  # by now the rest of a pipeline has started
+                self._screen = Screen(sys.stderr)
         with contextlib.suppress(OSError):  # a run outlives its terminal
             if self._screen is None:
                 if elapsed >= self._next_line:
@@ -82,11 +91,9 @@ class _Progress(Display):
 
 
 def _owns_terminal() -> bool:
-    """Not with stdout in a pipe: `tee` or `less` may write to the same terminal at any moment."""
-    if not is_terminal(sys.stderr):
-        return False
-    mode = os.fstat(1).st_mode if sys.stdout else 0
-    return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+    from sos_exec.views.pipeline import is_piped_to_terminal
+
+    return is_terminal(sys.stderr) and not is_piped_to_terminal(1)
 
 
 def _reads_keyboard(run: Run) -> bool:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from sos_exec.core.errors import HostError
 from sos_exec.core.units import format_duration
 from sos_exec.runs.history import History
 from sos_exec.runs.records import STDERR
@@ -43,7 +44,8 @@ def summary_lines(run: Run, tally: Tally, status: int, verbose: bool) -> Iterato
     yield from _results(run)
     if failed:
         yield f"To see what failed:   sos-exec logs {run.id}"
-    yield f"To run what is left:  {resume_command(run)}"
+    other_hosts = " [-j HOSTS...]" if status == HostError.exit_status else ""
+    yield f"To run what is left:  {resume_command(run)}{other_hosts}"
 
 
 def _results(run: Run) -> Iterator[str]:

@@ -66,7 +66,24 @@ def test_an_interrupted_run_clears_its_lines_and_says_how_to_go_on(terminal, tmp
     assert "waiting" not in "".join(lines)
 
 
-@pytest.mark.parametrize("command", ["sos-exec run list -j 1 | cat", "TERM=dumb sos-exec run list -j 1"])
+@pytest.mark.parametrize("redirection", ["> out", "| cat | sort > out"])
+def test_lines_are_live_while_the_output_goes_to_a_file(terminal, tmp_path, redirection):
+    (tmp_path / "list").write_text(f"echo one\n{gate('go')}\n")
+    screen = terminal(f"sos-exec run list -j 1 {redirection}")
+    screen.wait_for("all", "1", "1")
+    (tmp_path / "go").touch()
+    assert len(screen.finish()) == 1
+    assert (tmp_path / "out").read_text() == "one\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sos-exec run list -j 1 | cat | tee out",
+        'echo "$(sos-exec run list -j 1)"',
+        "TERM=dumb sos-exec run list -j 1",
+    ],
+)
 def test_nothing_is_redrawn_on_a_shared_or_dumb_terminal(terminal, tmp_path, command):
     (tmp_path / "list").write_text("sleep 1; echo done\n")
     screen = terminal(command, NO_COLOR="1")
