@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import click
 
+from sos_exec.cli.completion import complete_task
 from sos_exec.cli.reading import complete_run, is_over, open_history, ticks
 from sos_exec.runs.history import History
 from sos_exec.runs.records import STDERR, STDOUT, Task
@@ -24,7 +25,7 @@ Examples:
   sos-exec logs results/ simulate -f # a whole step, as it runs""",
 )
 @click.argument("run", metavar="(ID | DIR)", shell_complete=complete_run)
-@click.argument("names", metavar="[TASK | STEP]...", nargs=-1)
+@click.argument("names", metavar="[TASK | STEP]...", nargs=-1, shell_complete=complete_task)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until those tasks, or the run, have ended.")
 @click.option("-a", "--all", "everything", is_flag=True, help="Every task, not just the failures.")
 @click.option("--stdout", "only_stdout", is_flag=True, help="Only what they wrote to standard output.")

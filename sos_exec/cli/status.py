@@ -10,6 +10,7 @@ from typing import cast
 
 import click
 
+from sos_exec.cli.completion import complete_step
 from sos_exec.cli.reading import complete_run, is_over, open_history, ticks, warn
 from sos_exec.core.errors import InputError
 from sos_exec.core.words import did_you_mean
@@ -21,6 +22,7 @@ from sos_exec.views.screen import Screen
 from sos_exec.views.text import is_terminal
 
 _MOST_ROWS = 40
+_WIDTH_OF_A_FILE = 10_000  # so that each task is one line, for grep
 
 
 @click.command(
@@ -41,7 +43,7 @@ Examples:
     type=click.Choice(STATES, case_sensitive=False),
     help=f"Only the runs or tasks in this state; may be repeated. One of {', '.join(STATES)}.",
 )
-@click.option("--step", metavar="NAME", help="Only the tasks of this step.")
+@click.option("--step", metavar="NAME", shell_complete=complete_step, help="Only the tasks of this step.")
 @click.option("-a", "--all", "everything", is_flag=True, help=f"Every row, not just {_MOST_ROWS}.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every row.")
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date until the run ends, or Ctrl-C.")
@@ -57,25 +59,23 @@ def command(
     if step is not None:
         _check_step(history, step)
     screen = Screen(sys.stdout) if watch and not as_json and is_terminal(sys.stdout) else None
-    width = shutil.get_terminal_size().columns if is_terminal(sys.stdout) else 160
-    limit = None if everything else _MOST_ROWS
+    rows = None if everything else _MOST_ROWS
 
     for turn, _ in enumerate(ticks(1 if screen else 5)):
         if history and turn:
             history.refresh()
+        is_last = not watch or bool(history and is_over(history))
         if history and as_json:
             sys.stdout.writelines(status.run_json(history, states, step))
         else:
-            lines = (
-                status.run_lines(history, states, step, limit, width)
-                if history
-                else _run_list(
-                    states, as_json, max(1, screen.size()[1] - 3) if screen else limit, width, not turn
-                )
-            )
-            _show(lines, screen, is_last=bool(history and is_over(history)))
+            width = shutil.get_terminal_size().columns if is_terminal(sys.stdout) else _WIDTH_OF_A_FILE
+            room = status.Room(width, rows, screen.size()[1] if screen and not is_last else None)
+            if history:
+                _show(status.run_lines(history, states, step, room), screen, is_last)
+            else:
+                _show(_run_list(states, as_json, room, not turn), screen, is_last)
         sys.stdout.flush()
-        if not watch or (history and is_over(history)):
+        if is_last:
             return
 
 
@@ -89,9 +89,7 @@ def _check_step(history: History | None, step: str) -> None:
         )
 
 
-def _run_list(
-    states: tuple[str, ...], as_json: bool, limit: int | None, width: int, is_first: bool
-) -> Iterable[str]:
+def _run_list(states: tuple[str, ...], as_json: bool, room: status.Room, is_first: bool) -> Iterable[str]:
     listed, warnings = status.list_runs(states)
     if is_first:
         warn(warnings)
@@ -99,7 +97,7 @@ def _run_list(
         return [status.runs_json(listed)]
     if not listed and is_first:
         click.echo(f"No {'such ' if states else ''}runs are recorded in {home()}.", err=True)
-    return status.runs_lines(listed, limit, width) if listed else []
+    return status.runs_lines(listed, room) if listed else []
 
 
 def _show(lines: Iterable[str], screen: Screen | None, is_last: bool) -> None:

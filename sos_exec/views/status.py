@@ -22,9 +22,18 @@ from sos_exec.views.text import columns, describe_counts, describe_moment, paint
 # When there is no room for every task, the states that most need a look come first.
 _BY_INTEREST = ("failed", "unknown", "running", "aborted", "submitted", "pending", "skipped", "completed")
 _TASK_HEADINGS = ("TASK", "STATE", "HOST", "STARTED", "TIME", "CPU", "MEMORY", "EXIT", "TRIES", "JOB")
+_STARTED = _TASK_HEADINGS.index("STARTED")
 _BATCH = 10_000  # rows that are aligned or encoded together
 
 CountsByStep = dict[str, dict[str, int]]
+
+
+class Room(NamedTuple):
+    """What a view has to fit in."""
+
+    width: int
+    rows: int | None  # of each table
+    height: int | None = None  # of a view that is redrawn, and so cannot scroll
 
 
 class Listed(NamedTuple):
@@ -61,7 +70,8 @@ def runs_json(listed: Sequence[Listed]) -> str:
     return json.dumps([_run_fields(*entry) for entry in listed])
 
 
-def runs_lines(listed: Sequence[Listed], limit: int | None, width: int) -> Iterator[str]:
+def runs_lines(listed: Sequence[Listed], room: Room) -> Iterator[str]:
+    limit = max(1, room.height - 3) if room.height else room.rows
     shown = listed[-limit:] if limit else listed
     rows = [["ID", "STATE", "DONE", "FAILED", "CREATED"]]
     for run, state, counts in shown:
@@ -70,12 +80,12 @@ def runs_lines(listed: Sequence[Listed], limit: int | None, width: int) -> Itera
         rows.append([run.id, state, done, failed, describe_moment(run.created)])
     lines = list(columns(rows, right=(2, 3)))
     used = max(map(len, lines))
-    room = max(12, width - used - 2)
+    width = max(12, room.width - used - 2)
     yield f"{lines[0]:<{used}}  WORK"
     for line, (run, state, _) in zip(lines[1:], shown, strict=True):
         title = printable(run.title)
-        if len(title) > room:  # the end of a path says most, and the start of a command
-            title = f"...{title[3 - room :]}" if run.file else shorten(title, room)
+        if len(title) > width:  # the end of a path says most, and the start of a command
+            title = f"...{title[3 - width :]}" if run.file else shorten(title, width)
         yield f"{_with_colour(line.ljust(used), state)}  {title}"
     if len(shown) < len(listed):
         yield f"{len(listed) - len(shown):,} earlier runs are not shown: add --all"
@@ -102,16 +112,15 @@ def run_json(history: History, states: Collection[str], step: str | None) -> Ite
     yield "]}\n"
 
 
-def run_lines(
-    history: History, states: Collection[str], step: str | None, limit: int | None, width: int
-) -> Iterator[str]:
+def run_lines(history: History, states: Collection[str], step: str | None, room: Room) -> Iterator[str]:
     by_step = _counts_by_step(history)
     overall = _overall(history, by_step)
-    yield from _heading(history, overall)
+    top = list(_heading(history, overall))
     if len(by_step) > 1 and step is None:
-        yield ""
-        yield from _step_lines(by_step, limit)
+        top += ["", *_step_lines(by_step, max(1, room.height // 4) if room.height else room.rows)]
+    yield from top
 
+    limit = max(1, room.height - len(top) - 5) if room.height else room.rows
     counts = overall if step is None else by_step[step]
     wanted = [state for state in _BY_INTEREST if counts.get(state) and (not states or state in states)]
     total = sum(counts[state] for state in wanted)
@@ -121,7 +130,7 @@ def run_lines(
         tasks = itertools.islice(itertools.chain.from_iterable(groups), limit)
     while batch := list(itertools.islice(tasks, _BATCH)):
         yield ""
-        yield from _task_lines(history, batch, by_step, width)
+        yield from _task_lines(history, batch, by_step, room.width)
     if limit and total > limit:
         yield f"{total - limit:,} more are not shown: add --all, or choose with --state"
 
@@ -177,16 +186,32 @@ def _step_lines(by_step: CountsByStep, limit: int | None) -> Iterator[str]:
 
 
 def _task_lines(history: History, tasks: Sequence[Task], by_step: CountsByStep, width: int) -> Iterator[str]:
-    lines = list(columns([_TASK_HEADINGS, *map(_task_row, tasks)], right=range(4, 9)))
+    lines, apart = _fitted([_TASK_HEADINGS, *map(_task_row, tasks)], width)
     used = max(map(len, lines))
     yield lines[0]
     reason = ""
-    for line, task in zip(lines[1:], tasks, strict=True):
+    for line, task, name in zip(lines[1:], tasks, apart[1:], strict=True):
         previous, reason = reason, explain(history, task, by_step)
-        remark = shorten(history.command(task) or "", max(12, width - used - 2))
+        if name:
+            yield name
+        remark = shorten(history.command(task) or "", max(4, width - used - 2))
         yield f"{_with_colour(line.ljust(used), task.state)}  {remark}".rstrip()
         if reason and (reason != previous or task.state != "pending"):
             yield f"    {reason}"
+
+
+def _fitted(rows: Sequence[Sequence[str]], width: int) -> tuple[list[str], list[str]]:
+    """Lines within `width`, and for each the name that must stand above it, since `logs` needs it whole."""
+    lines = list(columns(rows, right=range(4, 9)))
+    if max(map(len, lines)) > width:
+        rows = [(*row[:_STARTED], "", *row[_STARTED + 1 :]) for row in rows]
+        lines = list(columns(rows, right=range(4, 9)))
+    if max(map(len, lines)) <= width:
+        return lines, [""] * len(rows)
+    rest = max(map(len, columns([("", *row[1:]) for row in rows], right=range(4, 9))))
+    apart = [row[0] if len(row[0]) > max(len("TASK"), width - rest - 2) else "" for row in rows]
+    rows = [(" " if name else row[0], *row[1:]) for row, name in zip(rows, apart, strict=True)]
+    return list(columns(rows, right=range(4, 9))), apart
 
 
 def _task_row(task: Task) -> Sequence[str]:

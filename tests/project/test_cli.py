@@ -1,7 +1,9 @@
 """The command group, and `hosts`."""
 
 import json
+import os
 import re
+import shutil
 import sys
 
 import click
@@ -9,6 +11,7 @@ import pytest
 
 from sos_exec import __version__
 from sos_exec.cli.main import SUMMARIES, group
+from tests.support.processes import wait_until
 from tests.support.shell import ROOT
 
 
@@ -41,6 +44,16 @@ def test_version(sos):
         ("status nothing", "`sos-exec status` lists the runs"),
         ("hosts -j study.yaml", "-j @study.yaml"),
         ("hosts -j node1:many", "whole number"),
+        ("hosts node1", "hosts -j node1"),
+        ("cancel 3fa9", "write `sos-exec kill`"),
+        ("help run", "write `sos-exec --help`"),
+        ("-j 4 run study.yaml", "-j belongs after a command"),
+        ("run echo hello", "| sos-exec run -"),
+        ("run prog.py --samples 3", "prog.py -- ARGS"),
+        ("submit ls -l", "-- COMMAND"),
+        ("run stduy.yaml", "did you mean 'study.yaml'?"),
+        ("run study.yaml -q slrum", "did you mean 'slurm'?"),
+        ("run study.yaml --mem 4", "write 4M or 4G"),
     ],
 )
 def test_mistakes_get_advice(sos, study, words, advice):
@@ -54,18 +67,36 @@ def test_a_full_disk_under_stdout_is_a_message(shell):
     assert errors == "sos-exec: No space left on device\n"
 
 
-def test_bash_completes_commands_options_and_run_ids(shell, sos):
-    run_id = sos("submit", "--hold", "--", "true").stdout.strip()
-    script = f"""
-        eval "$(sos-exec completion bash)"
-        offer() {{
-            COMP_WORDS=(sos-exec "$@") COMP_CWORD=$# COMPREPLY=()
-            _sos_exec_completion sos-exec
-            echo "${{COMPREPLY[*]}}"
-        }}
-        offer re; offer status --wa; offer logs {run_id[:2]}
-    """
-    assert shell.run(script).stdout.splitlines() == ["resume report", "--watch", run_id]
+def test_a_removed_working_directory_is_a_message(shell):
+    errors = shell.run("mkdir gone; cd gone; rmdir ../gone; sos-exec run -", status=2).stderr
+    assert errors == "sos-exec: the working directory has been removed: `cd` to one that exists\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "startup"),
+    [("bash", ".bashrc"), ("zsh", ".zshrc"), ("fish", ".config/fish/completions/sos-exec.fish")],
+)
+def test_the_tab_key_completes(sos, terminal, study, tmp_path, name, startup):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    study.touch()
+    run_id = re.search(r"run (\w+) failed", sos("run", "study.yaml", "-o", "out", status=1).stderr)[1]
+    (tmp_path / ".local/share/fish/generated_completions").mkdir(parents=True)  # or it parses every man page
+    (tmp_path / startup).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / startup).write_text(sos("completion", name).stdout)
+    unset = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_DATA_HOME", "ZDOTDIR"))
+    screen = terminal(f"exec {name}", HOME=tmp_path, **unset)
+    wait_until(screen.lines)
+    for typed, whole in [
+        ("resu", "resume"),
+        ("run stu", "run study.yaml"),
+        ("status --wa", "status --watch"),
+        (f"kill {run_id[:5]}", f"kill {run_id}"),
+        ("logs out sim_N.2 qu", "logs out sim_N.2 quick"),
+        ("status out --step bu", "status out --step build"),
+    ]:
+        os.write(screen.fd, f"\x15sos-exec {typed}\t".encode())
+        wait_until(lambda whole=whole: f"sos-exec {whole}" in "".join(screen.lines()), message=whole)
 
 
 def test_hosts_prints_what_j_means(sos):

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+from itertools import dropwhile
+
+import pytest
 
 from tests.support.processes import wait_until
 
@@ -95,6 +98,26 @@ def test_watch_redraws_in_place_and_ends_with_the_run(shell, terminal, study):
     lines = screen.finish()
     assert [line.split()[2] for line in lines if line.startswith("run ")] == ["failed"]
     assert screen.process.returncode == 0
+
+
+def test_watch_keeps_the_running_tasks_in_the_window(shell, terminal, tmp_path):
+    (tmp_path / "list").write_text("true\n" * 35 + "while [ ! -e go ]; do sleep 0.02; done\n")
+    run_id = shell.sos("run", "list", "-j", "1", "--detach").stdout.strip()
+    screen = terminal(f"sos-exec status {run_id} --watch")
+    screen.wait_for("36", "running")
+    (tmp_path / "go").touch()
+    assert screen.finish()[-1].split()[:2] == ["36", "completed"]
+
+
+@pytest.mark.parametrize("length", [36, 70])
+def test_long_names_stay_whole_within_80_columns(sos, terminal, tmp_path, length):
+    name = "n" * length
+    (tmp_path / "study.yaml").write_text(f"name: s\nsteps:\n  {name}: {{cmd: 'true'}}\n")
+    sos("run", "study.yaml", "-o", "out")
+    heading, *lines = dropwhile(lambda line: line[:4] != "TASK", terminal("sos-exec status out").finish())
+    assert (lines[0].split()[0], len(lines)) == (name, 1 if length == 36 else 2)
+    assert (lines[-1].index("completed"), len(lines[-1])) == (heading.index("STATE"), len(heading))
+    assert re.search(f"^{name} +completed", sos("status", "out").stdout, re.M)
 
 
 def test_logs_shows_the_failures_by_default(sos):
