@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 
 import click
@@ -30,11 +31,13 @@ def command(run: str, output: str | None) -> None:
 
     gc.disable()  # a large run makes millions of tuples, and none is garbage
     history = open_history(run)
+    path = output or f"report-{history.run.id}.html"
+    if path != "-" and os.path.isfile(path) and os.path.getsize(path) and not path.lower().endswith(".html"):
+        raise InputError(f"{path} exists, and only an .html file is replaced. Give -o another name.")
     page = render_report(history).encode(errors="replace")
-    if output == "-":
+    if path == "-":
         sys.stdout.buffer.write(page)
         return
-    path = output or f"report-{history.run.id}.html"
     try:
         with open(path, "wb") as file:
             file.write(page)

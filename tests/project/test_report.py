@@ -111,6 +111,15 @@ def test_work_that_has_not_begun_has_a_report_too(sos, tmp_path):
     assert "cannot write no/where" in sos("report", run_id, "-o", "no/where", status=2).stderr
 
 
+def test_only_a_page_is_replaced(sos, tmp_path):
+    (tmp_path / "list").write_text("true\n")
+    sos("run", "list", "-o", "out")
+    assert "Give -o another name" in sos("report", "out", "-o", "list", status=2).stderr
+    assert (tmp_path / "list").read_text() == "true\n"
+    for _ in range(2):
+        sos("report", "out", "-o", "page.html")
+
+
 def random_spans(rng, count):
     """What a host of 8 slots might have run."""
     free_at = [0.0] * 8

@@ -7,8 +7,8 @@ import math
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sos_exec.runs.history import History
 from sos_exec.runs.records import Step, Task
@@ -43,16 +43,19 @@ def read_attempts(history: History) -> Attempts:
     spans: dict[str, list[Span]] = defaultdict(list)
     length, starts = 0.0, []
     for _, tasks in itertools.groupby(_started(history), key=lambda task: task.epoch):
-        epoch = [_measure(task, usage) for task in tasks]
-        shift = length - min(start for start, *_ in epoch)
+        epoch: dict[str, list[Span]] = defaultdict(list)
+        for task in tasks:
+            _measure(task, usage, epoch)
+        shift = length - min(min(own).start for own in epoch.values())
         starts.append(length)
-        while epoch:
-            start, end, shares, used, state, name = epoch.pop()
-            start, end = max(0.0, start + shift), max(0.0, end + shift)
-            used.start, used.end = min(used.start, start), max(used.end, end)
-            length = max(length, end)
-            for host, cores in shares:
-                spans[host].append(Span(start, end, cores, used.number, state, name))
+        by_number = list(usage.values())
+        for host, own in epoch.items():
+            while own:  # so that there is never a second copy of them all
+                start, end, cores, step, state, name = own.pop()
+                start, end, used = max(0.0, start + shift), max(0.0, end + shift), by_number[step]
+                used.start, used.end = min(used.start, start), max(used.end, end)
+                spans[host].append(Span(start, end, cores, step, state, name))
+        length = max(used.end for used in by_number)
     return Attempts(spans, usage, max(length, _SHORTEST_TIMELINE), starts[1:])
 
 
@@ -61,9 +64,7 @@ def _started(history: History) -> Iterator[Task]:
     return (task for task in itertools.chain(history.attempts(), running) if task.start and task.host)
 
 
-def _measure(
-    task: Task, usage: dict[str, Usage]
-) -> tuple[float, float, Sequence[Sequence[Any]], Usage, str, str]:
+def _measure(task: Task, usage: dict[str, Usage], spans: dict[str, list[Span]]) -> None:
     assert task.start and task.host
     if task.step not in usage:  # it was removed from the workflow before a resume
         usage[task.step] = Usage(len(usage), Step(task.step))
@@ -78,4 +79,5 @@ def _measure(
         used.peak_memory = max(used.peak_memory, task.peak_memory or 0)
         used.most_cores = max(used.most_cores, shares[0][1])
     state = "retried" if task.state == "pending" else sys.intern(task.state)
-    return task.start, task.start + seconds, shares, used, state, task.name
+    for host, cores in shares:
+        spans[host].append(Span(task.start, task.start + seconds, cores, used.number, state, task.name))

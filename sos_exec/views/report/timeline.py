@@ -71,6 +71,11 @@ def _place(spans: Sequence[Span], first: int) -> Iterator[Bar]:
         while held and held[0][0] <= start + _ROUNDING:
             for slot in heapq.heappop(held)[1]:
                 heapq.heappush(free, slot)
+        if cores == 1:  # nearly all of a huge run
+            slot = heapq.heappop(free) if free else next(unused)
+            heapq.heappush(held, (end, [slot]))
+            yield Bar(slot, 1, start, end, step, state, name)
+            continue
         taken = [heapq.heappop(free) if free else next(unused) for _ in range(cores)]
         heapq.heappush(held, (end, taken))
         lowest = taken[0]
@@ -87,11 +92,8 @@ def _merge(bars: Iterator[Bar], grain: float) -> Iterator[Bar]:
         seconds = bar.end - bar.start
         if group := groups.get(bar.slot):
             head, end, worked, tasks = group
-            alike = head.state == bar.state == "completed" and (head.step, head.slots) == (
-                bar.step,
-                bar.slots,
-            )
-            if alike and worked + seconds < grain and bar.start - end < grain:
+            alike = head.state == bar.state == "completed" and head.step == bar.step
+            if alike and head.slots == bar.slots and worked + seconds < grain and bar.start - end < grain:
                 groups[bar.slot] = head, bar.end, worked + seconds, tasks + 1
                 continue
             yield head._replace(end=end, tasks=tasks) if tasks > 1 else head
