@@ -16,7 +16,7 @@ from sos_exec.core.errors import InputError
 from sos_exec.core.words import did_you_mean
 from sos_exec.runs.history import History
 from sos_exec.runs.records import STATES
-from sos_exec.runs.store import home
+from sos_exec.systems.config import home_directory
 from sos_exec.views import status
 from sos_exec.views.screen import Screen
 from sos_exec.views.text import is_terminal
@@ -96,7 +96,7 @@ def _run_list(states: tuple[str, ...], as_json: bool, room: status.Room, is_firs
     if as_json:
         return [status.runs_json(listed)]
     if not listed and is_first:
-        click.echo(f"No {'such ' if states else ''}runs are recorded in {home()}.", err=True)
+        click.echo(f"No {'such ' if states else ''}runs are recorded in {home_directory()}.", err=True)
     return status.runs_lines(listed, room) if listed else []
 
 
