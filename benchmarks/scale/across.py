@@ -1,0 +1,87 @@
+"""The peers' Python workloads, with the master on one host and both workers on others."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from on_testbed import ROOT, run_on_testbed
+
+sys.path.append(str(ROOT / "benchmarks" / "peers"))
+import python_workloads
+import tasks
+from adapters import sos_exec as adapter
+
+from sos_exec import Executor
+
+REPEATS = 3
+DELAY_MS = 5
+WORKLOADS = ("map", "submit", "roundtrip", "nested", "grain", "skew", "payload")
+
+
+class Pool(adapter.Pool):
+    def __init__(self, hosts):
+        super().__init__(tuned=False)
+        self.hosts = hosts
+
+    def start(self):
+        return Executor(self.hosts)
+
+
+def trial(workload, hosts):
+    with Pool(hosts) as pool:
+        python_workloads.warm(pool)
+        return getattr(python_workloads, "run_" + workload)(pool)
+
+
+def delay_first_host():
+    """Puts wirefilter between node1 and the switch, since not every kernel has netem."""
+    mine = subprocess.check_output(["ip", "netns", "identify"], text=True).strip()
+    script = f"""
+        ip link add slow up type bridge
+        for tap in near far; do ip tuntap add $tap mode tap; ip link set $tap up; done
+        ip link set node1 master slow; ip link set near master slow; ip link set far master br0
+        vde_switch --daemon --hub --tap near --sock "$PWD/vde"
+        setsid -f sh -c 'sleep infinity | wirefilter -v "$PWD/vde:tap://far" -d {DELAY_MS}'
+    """
+    switch = Path("/run/netns", mine.replace("node1", "switch"))
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    subprocess.run(["nsenter", f"--net={switch}", "sh", "-ec", script], check=True, **quiet)
+    time.sleep(1)
+
+
+def busy_share(pool):
+    """Sleeps, as spinning workers would leave the delay no core to run on."""
+
+    def nap(_):
+        began = time.perf_counter()
+        time.sleep(0.001)
+        return time.perf_counter() - began
+
+    began = time.perf_counter()
+    return sum(pool.map(nap, range(6000))) / 2 / (time.perf_counter() - began)
+
+
+def measure():
+    far = "node1:0 node2:1 node3:1"
+    for workload in sys.argv[1:] or WORKLOADS:
+        trials = [(trial(workload, "2"), trial(workload, far)) for _ in range(REPEATS)]
+        for unit in (key for key in trials[0][0] if key[0] != "_"):
+            here, there = (statistics.median(pair[side][unit] for pair in trials) for side in (0, 1))
+            print(f"{workload:10} {unit:16} one host {here:14,.3f}   across hosts {there:14,.3f}", flush=True)
+    if os.path.exists("/usr/bin/wirefilter"):
+        delay_first_host()
+        with Pool(far) as pool:
+            python_workloads.warm(pool)
+            trip = python_workloads.timed(lambda: pool.submit(tasks.noop, 0).result())[0]
+            assert trip > 2 * DELAY_MS / 1000, "the delay is not in effect"
+            share = statistics.median(busy_share(pool) for _ in range(REPEATS))
+        print(f"{DELAY_MS} ms each way: a call takes {trip * 1000:.1f} ms")
+        print(f"{DELAY_MS} ms each way: 1 ms tasks keep the workers {share:.1%} busy")
+    else:
+        print("no figure for a slow link: install vde-switch and vde-wirefilter")
+
+
+run_on_testbed(measure, 3)

@@ -1,0 +1,229 @@
+"""Every feature at one size and at ten times that, on inputs unlike those of the peers' workloads.
+
+python benchmarks/wide.py [NAME...]
+"""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy
+
+from sos_exec import Executor, futures
+
+COMMAND = str(Path(sys.executable).with_name("sos-exec"))
+CASES = {}
+
+
+def case(size, standard=False):
+    """`standard` cases are also timed on a ProcessPoolExecutor."""
+    return lambda function: CASES.setdefault(function.__name__, (function, size, standard))
+
+
+@dataclasses.dataclass
+class Particle:
+    position: tuple
+    mass: float
+
+
+def same(value):
+    return value
+
+
+def speak(value):
+    print("line", value)
+
+
+def fail(value):
+    raise ValueError(value)
+
+
+def fan_out(count):
+    return sum(futures.map(abs, range(count)))
+
+
+def drain(results, count):
+    assert sum(1 for _ in results) == count
+
+
+def gather(submitted):
+    return [future.result() for future in submitted]
+
+
+@case(10_000, standard=True)
+def map_of_dicts(pool, n):
+    drain(pool.map(same, ({"id": i, "tags": ["a", "b"]} for i in range(n))), n)
+
+
+@case(10_000, standard=True)
+def map_of_strings(pool, n):
+    drain(pool.map(str.upper, [f"sample_{i}.fastq" for i in range(n)]), n)
+
+
+@case(5_000, standard=True)
+def map_of_dataclasses(pool, n):
+    drain(pool.map(same, [Particle((i, i), 1.0) for i in range(n)]), n)
+
+
+@case(5_000, standard=True)
+def map_of_arrays(pool, n):
+    drain(pool.map(numpy.negative, numpy.ones((n, 100))), n)
+
+
+@case(20, standard=True)
+def map_of_large_arrays(pool, n):
+    drain(pool.map(numpy.negative, [numpy.ones(500_000)] * n), n)
+
+
+@case(5_000, standard=True)
+def submit_of_dataclasses(pool, n):
+    drain(gather([pool.submit(same, value=Particle((i, i), 1.0)) for i in range(n)]), n)
+
+
+@case(10_000)
+def map_of_a_closure_over_a_list(pool, n):
+    weights = list(range(100))
+    drain(pool.map(lambda i: weights[i % 100], range(n)), n)
+
+
+@case(2_000)
+def submit_of_different_lambdas(pool, n):
+    assert gather([pool.submit(lambda i=i: i) for i in range(n)]) == list(range(n))
+
+
+@case(5_000)
+def tasks_that_print(pool, n):
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        drain(pool.map(speak, range(n)), n)
+        pool.shutdown()
+
+
+@case(1_000, standard=True)
+def tasks_that_raise(pool, n):
+    assert all(future.exception() for future in [pool.submit(fail, i) for i in range(n)])
+
+
+@case(5_000, standard=True)
+def callbacks_and_as_completed(pool, n):
+    submitted, heard = [pool.submit(same, i) for i in range(n)], []
+    for future in submitted:
+        future.add_done_callback(heard.append)
+    drain(concurrent.futures.as_completed(submitted), n)
+    pool.shutdown()
+    assert len(heard) == n
+
+
+@case(5_000)
+def mixed_resource_shapes(pool, n):
+    views = [pool, pool.options(cores=2), pool.options(retries=1)]
+    drain(gather([views[i % 3].submit(same, i) for i in range(n)]), n)
+
+
+@case(1_000)
+def map_with_a_timeout(pool, n):
+    drain(pool.options(timeout=60).map(same, range(n)), n)
+
+
+@case(100_000)
+def streamed_map(pool, n):
+    drain(pool.map(same, iter(range(n)), buffersize=10_000), n)
+
+
+@case(10_000)
+def map_inside_a_task(pool, n):
+    assert pool.submit(fan_out, n).result() == sum(range(n))
+
+
+def time_calls(function, size, make_pool):
+    with make_pool(2) as pool:
+        gather([pool.submit(same, Particle(numpy.ones(1), 0)) for _ in range(50)])
+        began = time.perf_counter()
+        function(pool, size)
+        return time.perf_counter() - began
+
+
+def timed(*words):
+    began = time.perf_counter()
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def row(name, size, small, large, note=""):
+    print(f"| {name} | {10 * size:,} | {large:.2f} | {large / small:.1f} | {note} |", flush=True)
+
+
+def pipes(size):
+    Path("pipes.txt").write_text("".join(f"echo {i} | tr 0-9 a-j\n" for i in range(size)))
+    return timed(COMMAND, "run", "pipes.txt", "-j", "2")
+
+
+def dry(size):
+    Path("sweep.yaml").write_text(
+        "description: {name: sweep, description: d}\n"
+        "study:\n"
+        "  - {name: a, description: d, run: {cmd: echo $(I)}}\n"
+        "  - {name: b, description: d, run: {cmd: ls $(a.workspace), depends: [a_*]}}\n"
+        f"global.parameters: {{I: {{values: {list(range(size))}, label: I.%%}}}}\n"
+    )
+    return timed(COMMAND, "run", "sweep.yaml", "--dry", "-o", f"dry{size}")
+
+
+def command_line():
+    click, help_, hosts = (
+        min(timed(*words) for _ in range(10))
+        for words in ((sys.executable, "-c", "import click"), (COMMAND, "--help"), (COMMAND, "hosts"))
+    )
+    print(f"| --help | | {help_:.3f} | | {help_ / click:.2f} times `import click` |")
+    print(f"| hosts | | {hosts:.3f} | | |")
+    small, large = pipes(500), pipes(5_000)
+    xargs = timed("xargs", "-P2", "-a", "pipes.txt", "-d", "\n", "-n1", "bash", "-c")
+    row("lines with pipes", 500, small, large, f"xargs with bash: {xargs:.2f}")
+    row("--dry", 5_000, dry(5_000), dry(50_000))
+
+
+def stored_run():
+    """Really runs a million commands, which takes several minutes."""
+    seconds = {}
+    for size in (100_000, 1_000_000):
+        Path("list.txt").write_text("".join(f"/bin/echo {i}\n" for i in range(size)))
+        run = f"run{size}"
+        for name, words in {
+            "run": ("run", "list.txt", "-j", "2", "-o", run),
+            "status": ("status", run),
+            "status --json": ("status", run, "--json"),
+            "logs": ("logs", run, str(size)),
+            "resume": ("resume", run),
+            "report": ("report", run, "-o", "report.html"),
+        }.items():
+            seconds.setdefault(name, []).append(timed(COMMAND, *words))
+    for name, pair in seconds.items():
+        row(name, 100_000, *pair)
+
+
+def main(names):
+    print("| Case | Size | Seconds | Times that of a tenth | Beside |\n|---|--:|--:|--:|---|")
+    for name, (function, size, standard) in CASES.items():
+        if name in names or "calls" in names:
+            small, large = (
+                min(time_calls(function, n, Executor) for _ in range(3)) for n in (size, 10 * size)
+            )
+            peer = standard and time_calls(function, 10 * size, concurrent.futures.ProcessPoolExecutor)
+            row(
+                name.replace("_", " "), size, small, large, f"ProcessPoolExecutor: {peer:.2f}" if peer else ""
+            )
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["SOS_EXEC_HOME"] = f"{folder}/home"
+        for part in (command_line, stored_run):
+            if part.__name__ in names:
+                part()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["calls", "command_line", "stored_run"])
