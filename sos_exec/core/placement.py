@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from sos_exec.core.resources import Capacity, Placement, Resources, Share
 
@@ -127,10 +127,7 @@ class Cluster:
         """Hosts with room now. The longest untouched come first, which spreads the work."""
         if self.free_cores < need.cores * need.ranks:
             return None
-        spaces: Iterable[Space] = self._open.values()
-        if changed_since and need.ranks == 1 and need.nodes <= 1:
-            spaces = itertools.takewhile(lambda s: s.stamp > changed_since, reversed(self._open.values()))
-        choice = choose(need, spaces, room)
+        choice = choose(need, self._changed_since(changed_since, need) or self._open.values(), room)
         if choice and len(choice) > 1:
             choice.sort(key=lambda pair: pair[0].position)
         return choice
@@ -157,9 +154,10 @@ class Cluster:
                 space.gpus[:0] = share.gpus  # first, so that the worker already using them is chosen again
             self._add_cores(space, share.cores if cores else 0)
 
-    def earmark(self, need: Resources, room: Room) -> None:
+    def earmark(self, need: Resources, room: Room, changed_since: int = 0) -> None:
         """Start saving up for `need` on hosts that are not doing so yet."""
-        turn = itertools.chain(self._open.values(), self.spaces.values())
+        everywhere = itertools.chain(self._open.values(), self.spaces.values())
+        turn = self._changed_since(changed_since, need) or everywhere
         unmarked: Iterable[Space] = (space for space in turn if not any(space.earmark))
         if need.ranks > 1 or need.nodes > 1:
             unmarked = dict.fromkeys(unmarked)
@@ -173,6 +171,12 @@ class Cluster:
             space = self.earmarked.pop()
             space.earmark = (0, 0, 0)
             self._changed(space)
+
+    def _changed_since(self, clock: int, need: Resources) -> Iterator[Space] | None:
+        """The only hosts worth trying after a search that failed at `clock`; None if all are."""
+        if clock and need.ranks == 1 and need.nodes <= 1:
+            return itertools.takewhile(lambda space: space.stamp > clock, reversed(self._open.values()))
+        return None
 
     def _add_cores(self, space: Space, cores: int) -> None:
         if self.spaces.get(space.name) is space:  # else it was lost while the task ran

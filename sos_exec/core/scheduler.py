@@ -83,6 +83,7 @@ class Scheduler:
         self._leader: Shape | None = None
         self._turn_began = 0.0
         self._earmark_again = 0.0
+        self._earmark_failed_at = 0  # by the cluster's clock
 
     def add(self, series: Series, count: int) -> None:
         if count and not series.ready:
@@ -204,6 +205,7 @@ class Scheduler:
             shape = next(itertools.islice(self.shapes.values(), passed, None))
             if not passed and shape is not self._leader:
                 self._leader, self._turn_began, shape.tried_at = shape, now, 0
+                self._earmark_failed_at = 0
                 cluster.clear_earmarks()
             if not cluster.free_cores:
                 return
@@ -228,7 +230,9 @@ class Scheduler:
             self.cluster.clear_earmarks()
         elif not self.cluster.earmarked or now > self._earmark_again:
             # While its own tasks hold the memory or GPUs it lacks, idle cores would bring it no sooner.
-            self.cluster.earmark(need, Space.room_once_cores_free if running else Space.room_when_empty)
+            room = Space.room_once_cores_free if running else Space.room_when_empty
+            self.cluster.earmark(need, room, self._earmark_failed_at if running else 0)
+            self._earmark_failed_at = 0 if self.cluster.earmarked else self.cluster.clock
             self._earmark_again = now + max(TURN_SECONDS, now - self._turn_began)
 
     def _send_ahead(self, instructions: list[Instruction]) -> None:
