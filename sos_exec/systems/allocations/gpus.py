@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from sos_exec.systems.allocation import Allocation
+if TYPE_CHECKING:
+    from sos_exec.systems.allocation import Allocation
 
 _UNNUMBERED = (
     "The scheduler says how many GPUs the job has, but not which, so tasks get the first on each host. "
