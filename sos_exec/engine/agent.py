@@ -21,6 +21,7 @@ from sos_exec.engine.channel import LoopChannel
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.protocol import Terms
+from sos_exec.engine.rank_memory import RankWatch
 from sos_exec.engine.worker_handle import WorkerHandle
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Agent:
             (("host", name, directory, dict(environment)), ())
         ]
         self._ready = self._closing = self._paused = self._watching_memory = False
+        self._ranks = RankWatch(loop, send)
         self._channel = LoopChannel(keeper.fd, loop, self._from_keeper, self._keeper_ended)
         self._start_timer = loop.call_later(_START_LIMIT, self._start_overdue)
 
@@ -68,6 +70,7 @@ class Agent:
         if self._closing:
             return
         self._closing = True
+        self._ranks.close()
         self._start_timer.cancel()
         workers = list(self._workers.values())
         busy = any(worker.busy for worker in workers)
@@ -134,6 +137,9 @@ class Agent:
     def _on_stop(self, blobs: Sequence[Blob], lane: int, batch: int, offset: int | None, cause: str) -> None:
         if worker := self._workers.get(lane):
             worker.stop(batch, offset, cause)
+
+    def _on_watch(self, blobs: Sequence[Blob], batch: int, mark: str | None, limit: int) -> None:
+        self._ranks.watch(batch, mark, limit)
 
     def _on_steal(self, blobs: Sequence[Blob], lane: int) -> None:
         if worker := self._workers.get(lane):

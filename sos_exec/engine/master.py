@@ -16,6 +16,7 @@ from sos_exec.core.scheduler import Ending, Recall, Scheduler, Steal
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.pool_hosts import Observer, PoolHosts
+from sos_exec.engine.rank_memory import MarkedBatches
 from sos_exec.engine.settings import Settings
 from sos_exec.engine.source import Failure, Source
 from sos_exec.hosts.host import Host
@@ -55,6 +56,7 @@ class Master:
             "died": self._on_died,
         }
         self.after_deaths: Callable[[], None] = lambda: None
+        self._marked = MarkedBatches(self)
         self._owns_loop = loop is None
         self._settings = settings
         self._errands: Master | None = None
@@ -203,6 +205,7 @@ class Master:
                 self.hosts.send(lane.host, ("steal" if isinstance(instruction, Steal) else "retire", lane.id))
         while self._moved:
             self._announce(self._moved.pop(next(iter(self._moved))))
+        self._marked.forget_ended()
         while self._after_change:
             self.loop.defer(self._after_change.pop())
 
@@ -219,7 +222,9 @@ class Master:
         terms = (series.calls, lane.solitary, series.policy.timeout, series.resources.memory, patience)
         first = placement[0]
         several = "".join(f"{s.host}:{s.cores}\n" for s in placement) if len(placement) > 1 else None
-        grant = (batch.history.attempt, first.cores, first.cores // first.ranks, first.gpus, several)
+        has_ranks = not series.calls and (several or first.ranks > 1)
+        mark = self._marked.mark(batch) if first.memory and has_ranks else None
+        grant = (batch.history.attempt, first.cores, first.cores // first.ranks, first.gpus, several, mark)
         values = [stored.id for stored in needs]
         link(("run", lane.id, not lane.used, batch.id, count, terms, values, (grant, payload)), ())
         lane.used = True

@@ -44,11 +44,11 @@ def over_their_limits(limits: dict[int, tuple[int, bool]]) -> list[int]:
     return [
         pid
         for pid, (limit, itself) in limits.items()
-        if pid in everyone and _use_more_than(descendants(pid, (), tree) + [everyone[pid]] * itself, limit)
+        if pid in everyone and use_more_than(descendants(pid, (), tree) + [everyone[pid]] * itself, limit)
     ]
 
 
-def _use_more_than(processes: Collection[psutil.Process], limit: int) -> bool:
+def use_more_than(processes: Collection[psutil.Process], limit: int) -> bool:
     """Resident sizes are quick but count shared pages many times, so proportional sizes decide."""
 
     def total(proportional: bool) -> int:

@@ -8,8 +8,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    # The attempt; cores on this host and for each rank; GPUs; and the host file of a task with several hosts.
-    Grant = tuple[int, int, int, tuple[str, ...], str | None]
+    # The attempt; cores on this host and for each rank; GPUs; the host file of a task with several hosts;
+    # and the mark by which agents find the ranks of a task with a memory limit.
+    Grant = tuple[int, int, int, tuple[str, ...], str | None, str | None]
 
 BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
@@ -33,7 +34,7 @@ class TaskVariables:
         self._hostfile: int | None = None
 
     def of(self, grant: Grant) -> dict[str, str]:
-        attempt, cores, threads, gpus, hosts = grant
+        attempt, cores, threads, gpus, hosts, mark = grant
         variables = {"SOS_EXEC_ATTEMPT": str(attempt), "SOS_EXEC_CORES": str(cores)}
         # BLAS libraries fall back on OMP_NUM_THREADS, so where the user has set that, it rules them all.
         # An outer run's counts are not the user's.
@@ -46,6 +47,8 @@ class TaskVariables:
             from sos_exec.engine.facts import gpu_variables
 
             variables.update(gpu_variables(gpus, self._inherited))
+        if mark:
+            variables["SOS_EXEC_RANKS_OF"] = mark
         if hosts:
             if self._hostfile is not None:
                 os.close(self._hostfile)

@@ -156,6 +156,25 @@ def test_grid_engine_jobs_get_only_as_many_gpus_as_they_asked_for(jobs):
     assert "but not which" in said
 
 
+@pytest.mark.parametrize("mpi", ["srun", "mpirun"])
+def test_ranks_on_another_host_are_held_to_the_steps_memory(jobs, mpi):
+    (jobs.directory / "rank.py").write_text("""
+import os, sys, time
+held = b"x" * (int(sys.argv[1]) << 20) * (os.uname().nodename != os.environ["FIRST"])
+time.sleep(float(sys.argv[2]))
+""")
+    launch = f"FIRST=$(hostname) $(LAUNCHER) {sys.executable} {jobs.directory}/rank.py"
+    (jobs.directory / "study.yaml").write_text(f"""
+batch: {{mpi: {mpi}}}
+steps:
+  modest: {{resources: {{nodes: 2, tasks: 4, mem: 200M}}, cmd: {launch} 20 1}}
+  greedy: {{resources: {{nodes: 2, tasks: 4, mem: 200M}}, cmd: {launch} 120 100}}
+""")
+    _, said = jobs.run("salloc", "sos-exec run study.yaml", "-N2 -n8 --mem=1G", status=1)
+    assert re.search(r"greedy failed .*memory", said)
+    assert "1 completed, 1 failed" in said
+
+
 def test_under_srun_the_work_is_done_once(jobs):
     (jobs.directory / "list").write_text("echo ran\n")
     out, said = jobs.run("salloc", "srun sos-exec run list", "-N2 -n3", status=2)
