@@ -13,14 +13,14 @@ SLOTS, DECISIONS = 128, 200_000
 
 
 def cost_of_a_decision(hosts, needs):
-    """Seconds from hearing that a task has ended to having placed the next, on a full machine."""
+    """Seconds for each task placed on a full machine, hearing of those that end included."""
     rng, scheduler, running = random.Random(0), Scheduler(), []
     for number in range(hosts):
         scheduler.cluster.add(f"node{number}", Capacity(SLOTS, 1 << 40, tuple("0123")))
     scheduler.cluster.complete = True
     for need in needs:
         scheduler.add(Series(need, Policy(), calls=False), 10**9)
-    now = spent = 0.0
+    now = spent = placed = 0.0
     started = scheduler.dispatch(now)
     for _ in range(DECISIONS):
         for batch in started:
@@ -32,7 +32,8 @@ def cost_of_a_decision(hosts, needs):
         scheduler.succeeded(batch, 1, 60.0)
         started = scheduler.dispatch(now)
         spent += time.perf_counter() - began
-    return spent / DECISIONS
+        placed += sum(isinstance(batch, Batch) for batch in started)
+    return spent / placed
 
 
 for label, needs in (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 
 from sos_exec.core.resources import Capacity, Placement, Resources, Share
@@ -85,17 +85,19 @@ class Cluster:
     """The hosts that are up."""
 
     def __init__(self) -> None:
-        self.spaces: OrderedDict[str, Space] = OrderedDict()
+        self.spaces: dict[str, Space] = {}
         self.slots = 0
         self.free_cores = 0
         self.complete = False  # no further host is expected
         self.clock = 0  # counts changes, so that a search can skip hosts it has already tried
         self.earmarked: list[Space] = []
         self._shrunk: dict[Resources, Resources] = {}
+        self._rota: deque[Space] = deque()
         self._open: OrderedDict[str, Space] = OrderedDict()  # with a free core; latest change last
 
     def add(self, name: str, capacity: Capacity, position: int = 0) -> None:
         space = self.spaces[name] = Space(name, capacity, position)
+        self._rota.append(space)
         self.slots += capacity.slots
         self.free_cores += capacity.slots
         self._shrunk.clear()
@@ -104,6 +106,7 @@ class Cluster:
     def remove(self, name: str) -> None:
         self.clear_earmarks()
         space = self.spaces.pop(name)
+        self._rota.remove(space)
         self._open.pop(name, None)
         self.slots -= space.capacity.slots
         self.free_cores -= max(space.cores, 0)
@@ -156,7 +159,7 @@ class Cluster:
 
     def earmark(self, need: Resources, room: Room, changed_since: int = 0) -> None:
         """Start saving up for `need` on hosts that are not doing so yet."""
-        everywhere = itertools.chain(self._open.values(), self.spaces.values())
+        everywhere = itertools.chain(self._open.values(), self._in_rotation())
         turn = self._changed_since(changed_since, need) or everywhere
         unmarked: Iterable[Space] = (space for space in turn if not any(space.earmark))
         if need.ranks > 1 or need.nodes > 1:
@@ -164,13 +167,18 @@ class Cluster:
         for space, ranks in choose(need, unmarked, room) or ():
             space.earmark = (space.cores_for(need, ranks), need.memory, need.gpus)
             self.earmarked.append(space)
-            self.spaces.move_to_end(space.name)
 
     def clear_earmarks(self) -> None:
         while self.earmarked:
             space = self.earmarked.pop()
             space.earmark = (0, 0, 0)
             self._changed(space)
+
+    def _in_rotation(self) -> Iterator[Space]:
+        """Every host, from where the last such search stopped."""
+        for _ in range(len(self._rota)):
+            self._rota.rotate(-1)
+            yield self._rota[-1]
 
     def _changed_since(self, clock: int, need: Resources) -> Iterator[Space] | None:
         """The only hosts worth trying after a search that failed at `clock`; None if all are."""
