@@ -14,10 +14,10 @@ demo: $(VENV)/installed
 	$(BIN)/sos-exec report build/demo -o build/demo/report.html
 
 # Tests on real hosts need root and `testbed/cluster install`, and are skipped otherwise.
-test: $(VENV)/installed-dev
+test: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -33,6 +33,7 @@ $(VENV)/installed: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+# With one of the extras.
+$(VENV)/installed-%: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/installed

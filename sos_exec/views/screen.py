@@ -33,7 +33,8 @@ class Screen:
 
     def clear(self) -> None:
         if self._height and self.in_foreground():
-            self._write(f"{self._rewind()}\x1b[J")
+            # In two parts: tmux copies to its scrollback whatever is erased from the top corner down.
+            self._write(f"{self._rewind()}\x1b[K\x1b[B\x1b[J\x1b[A")
         self._height = 0
 
     def _rewind(self) -> str:

@@ -115,7 +115,7 @@ def run_json(history: History, states: Collection[str], step: str | None) -> Ite
 def run_lines(history: History, states: Collection[str], step: str | None, room: Room) -> Iterator[str]:
     by_step = _counts_by_step(history)
     overall = _overall(history, by_step)
-    top = list(_heading(history, overall))
+    top = list(_heading(history, overall, room.width))
     if len(by_step) > 1 and step is None:
         top += ["", *_step_lines(by_step, max(1, room.height // 4) if room.height else room.rows)]
     yield from top
@@ -148,9 +148,11 @@ def _overall(history: History, by_step: CountsByStep) -> dict[str, int]:
     return overall
 
 
-def _heading(history: History, counts: dict[str, int]) -> Iterator[str]:
+def _heading(history: History, counts: dict[str, int], width: int) -> Iterator[str]:
     run, events = history.run, history.events
-    yield f"run {run.id}  {paint(history.state, history.state, sys.stdout)}  {describe_counts(counts)}"
+    title, tasks = f"run {run.id}  {history.state}", describe_counts(counts)
+    lines = [f"{title}  {tasks}"] if len(title) + 2 + len(tasks) <= width else [title, f"  tasks:   {tasks}"]
+    yield from (_with_colour(line, history.state) for line in lines)
     yield f"  work:    {shorten(run.title, 500)}"
     if run.options.output:
         yield f"  files:   {printable(run.options.output)}"
