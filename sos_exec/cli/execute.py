@@ -36,11 +36,11 @@ def command(run_ids: tuple[str, ...], verbose: bool, quiet: bool, **values: Any)
     Run again, it does only what has not succeeded. Several IDs run one after another, and the first status
     that is not 0 is the command's.
     """
-    from sos_exec.cli.launching import choose_or_move, continued, launch_again
+    from sos_exec.cli.launching import any_reads_input, choose_or_move, continued, launch_again
     from sos_exec.runs.recording import Ending
     from sos_exec.runs.store import find_run
 
-    choice = choose_or_move(given_options(values))
+    choice = choose_or_move(given_options(values), any_reads_input(run_ids))
     runs = [continued(find_run(word), {**values, "queue": "none"}) for word in run_ids]
     for run in runs[:-1]:
         if run.kind == "program":  # the modules that it imports would stand in for the next one's

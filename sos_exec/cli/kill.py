@@ -21,13 +21,14 @@ def command(run_ids: tuple[str, ...]) -> None:
 
     Tasks get SIGTERM, and SIGKILL five seconds later. Finished work stays, for `resume`.
     """
-    from sos_exec.runs.control import kill, state_of
+    from sos_exec.runs.control import ask_to_stop, finish_killing, state_of
     from sos_exec.runs.store import find_run
 
     status = 0
-    for run in [find_run(word) for word in run_ids]:
+    runs = [find_run(word) for word in run_ids]
+    for run, epoch in [(run, ask_to_stop(run)) for run in runs]:  # all at once: each may take its grace
         try:
-            if not kill(run):
+            if not finish_killing(run, epoch):
                 click.echo(f"sos-exec: run {run.id} was not running", err=True)
             click.echo(f"{run.id}\t{state_of(run)}")
         except SosExecError as error:

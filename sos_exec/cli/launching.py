@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sos_exec.cli.options import given_options, refuse_meaningless
@@ -14,12 +14,12 @@ from sos_exec.runs.driver import drive
 from sos_exec.runs.kinds import Source, load_work, source_of
 from sos_exec.runs.options import Options
 from sos_exec.runs.recording import Ending, Launch, pool_settings
-from sos_exec.runs.store import Run
+from sos_exec.runs.store import Run, find_run
 from sos_exec.systems.allocation import HostChoice, choose_hosts, starts_here
-from sos_exec.views.progress import open_display
+from sos_exec.views.progress import hand_over_terminal, open_display
 
 
-def choose_or_move(options: Options) -> HostChoice:
+def choose_or_move(options: Options, with_input: bool = False) -> HostChoice:
     """The hosts to use. If the first is another machine, the command runs there instead and this exits."""
     if "SOS_EXEC_MOVED_HOSTS" in os.environ:
         from sos_exec.engine.remote.relocate import moved_hosts
@@ -34,8 +34,19 @@ def choose_or_move(options: Options) -> HostChoice:
     ):
         from sos_exec.engine.remote.relocate import relocate
 
-        sys.exit(relocate(choice.hosts, sys.argv[1:], pool_settings(options, choice, os.getcwd())))
+        hand_over_terminal()
+        sys.exit(
+            relocate(choice.hosts, sys.argv[1:], pool_settings(options, choice, os.getcwd()), with_input)
+        )
     return choice
+
+
+def any_reads_input(words: Iterable[str]) -> bool:
+    """Whether one of these runs is a Python program, or may be: its record can be on the first host alone."""
+    try:
+        return any(find_run(word).kind == "program" for word in words)
+    except InputError:
+        return True
 
 
 def launch(

@@ -51,15 +51,31 @@ def _flag(text: str) -> dict[str, Any]:
 
 
 def _path(metavar: str, text: str, **checks: Any) -> dict[str, Any]:
-    return _text(
-        metavar, text, type=click.Path(**checks), callback=lambda _, __, path: path and os.path.abspath(path)
-    )
+    return _text(metavar, text, type=click.Path(**checks), callback=_absolute)
+
+
+def _absolute(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+    if path == "":
+        raise click.BadParameter("the path is empty; is a variable unset?")
+    return path and os.path.abspath(path)
+
+
+def _complete_host_file(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    import glob
+
+    paths = glob.glob(f"{glob.escape(start[1:])}*") if start.startswith("@") else []
+    return [f"@{path}" for path in sorted(paths)]
 
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "hosts": (
         "-j --hosts",
-        _text("HOSTS...", "Slots here, hosts or host files: 4, node1:8 node2, @file.", multiple=True),
+        _text(
+            "HOSTS...",
+            "Slots here, hosts or host files: 4, node1:8 node2, @file.",
+            multiple=True,
+            shell_complete=_complete_host_file,
+        ),
     ),
     "queue": ("-q --queue", _text("QUEUE", "SYSTEM, SYSTEM:QUEUE, auto (the dispatch table) or none.")),
     "output": (
@@ -164,12 +180,9 @@ def given_options(values: Mapping[str, Any], recorded: Options | None = None) ->
     """The options on the command line, over those that a run has recorded."""
     given = {name: value for name, value in values.items() if _is_given(value)}
     if "hosts" in given:  # `resume` may be typed in another directory
-        given["hosts"] = [
-            f"@{os.path.abspath(os.path.expanduser(word[1:]))}"
-            if word.startswith("@") and "," not in word
-            else word
-            for word in given["hosts"]
-        ]
+        from sos_exec.hosts.parse import with_absolute_files
+
+        given["hosts"] = with_absolute_files(given["hosts"])
     if "shell" in given and "prolog" not in given:
         import shutil
 
@@ -177,6 +190,8 @@ def given_options(values: Mapping[str, Any], recorded: Options | None = None) ->
             raise InputError(
                 f"--shell {given['shell']}: no such program. Give its name or its path, without options."
             )
+    if os.sep in given.get("shell", ""):  # steps run in their workspaces
+        given["shell"] = os.path.abspath(given["shell"])
     for name in given.get("env", ()):
         if name not in os.environ:
             variable = name.partition("=")[0]

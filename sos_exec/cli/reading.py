@@ -5,16 +5,26 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 
 from sos_exec.runs.control import is_live, read_history
 from sos_exec.runs.history import History
-from sos_exec.runs.store import find_run, run_paths
+from sos_exec.runs.store import MARKER, find_run, run_paths
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
-def complete_run(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return sorted(name for name in map(os.path.basename, run_paths()) if name.startswith(start))
+def complete_run(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
+    import glob
+
+    from click.shell_completion import CompletionItem
+
+    ids = sorted(name for name in map(os.path.basename, run_paths()) if name.startswith(start))
+    directories = sorted(map(os.path.dirname, glob.glob(f"{glob.escape(start)}*/{MARKER}")))
+    return [CompletionItem(word) for word in ids + directories] or [CompletionItem(start, type="dir")]
 
 
 def open_history(word: str) -> History:

@@ -35,16 +35,17 @@ def command(run_id: str, detach: bool, verbose: bool, quiet: bool, **values: Any
     It reads the original file again, and runs what has not succeeded or has been edited since. A command
     list prints its whole output. Options given here replace the recorded ones, for this once.
     """
-    from sos_exec.cli.launching import choose_or_move, continued, launch_again
+    from sos_exec.cli.launching import any_reads_input, choose_or_move, continued, launch_again
     from sos_exec.runs.store import find_run
     from sos_exec.systems.allocation import choose_hosts, find_allocation
 
-    choice = choose_or_move(given_options(values)) if values["hosts"] else None
+    with_input = any_reads_input([run_id])
+    choice = choose_or_move(given_options(values), with_input) if values["hosts"] else None
     run = continued(find_run(run_id), values)
     if choice is None and find_allocation(os.environ):
         choice = choose_hosts((), os.environ)
     os.environ.update(run.environment)
     if run.kind == "program":  # it runs in this process, which has read the variable already
         sys.path[:0] = filter(None, run.environment.get("PYTHONPATH", "").split(os.pathsep))
-    choice = choice or choose_or_move(run.options)
+    choice = choice or choose_or_move(run.options, with_input)
     sys.exit(launch_again(run, choice, verbose - quiet, original=True, detach=detach).status)

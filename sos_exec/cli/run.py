@@ -40,11 +40,11 @@ def command(
     or - for standard input, holds one shell command on each line.
     """
     from sos_exec.cli.launching import choose_or_move, launch
-    from sos_exec.runs.kinds import find_input, preview
+    from sos_exec.runs.kinds import find_input, preview, reads_input
     from sos_exec.runs.store import new_run, save_run
 
     options = given_options(values)
-    choice = None if dry else choose_or_move(options)
+    choice = None if dry else choose_or_move(options, reads_input(file))
     kind, source = find_input(file)
     refuse_meaningless(kind, values, options.queued)
     if arguments and kind != "program":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -32,6 +33,19 @@ def parse_hosts(words: Sequence[str]) -> list[Host]:
     if all(host.slots == 0 for host in hosts):
         raise InputError("-j gives no slots, since 0 means none: give some host a count above 0")
     return hosts
+
+
+def with_absolute_files(words: Sequence[str]) -> list[str]:
+    """Words that mean the same in any directory. Each @FILE becomes a word of its own."""
+    parts = (
+        part
+        for word in words
+        for part in ([word] if word.startswith("@") else re.split(r"(?<=[,\s])(@[^,\s]+)", word))
+    )
+    return [
+        f"@{os.path.abspath(os.path.expanduser(part[1:]))}" if part.startswith("@") and part != "@" else part
+        for part in parts
+    ]
 
 
 def read_hostfile(path: str) -> list[Host]:

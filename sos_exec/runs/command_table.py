@@ -12,9 +12,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from zlib import crc32
 
-from sos_exec.runs.records import unseal
 from sos_exec.runs.store import Run, private, storing
 
+_SEALED = b"%08x\t%b\n"
 _NUMBER_AT = 9  # after the checksum
 
 
@@ -28,6 +28,11 @@ class CommandTable:
         self._torn = False
         self._read_file()
 
+    def create(self) -> None:
+        """Make the file now, even if a stream has yet to give a command."""
+        with storing(self.path):
+            os.close(private(self.path, os.O_WRONLY | os.O_CREAT))
+
     def numbers(self) -> array[int]:
         return array("q", (number for number, start in enumerate(self._starts) if start >= 0))
 
@@ -38,7 +43,7 @@ class CommandTable:
     def append(self, commands: Sequence[bytes]) -> range:
         first = len(self._starts)
         bodies = [b"%d\t%b" % pair for pair in enumerate(commands, first)]
-        lines = [b"%08x\t%b\n" % (crc32(body), body) for body in bodies]
+        lines = [_SEALED % (crc32(body), body) for body in bodies]
         if lines:
             with storing(self.path), open(self.path, "ab", opener=private) as file:
                 file.write(b"\n" * self._torn)
@@ -47,17 +52,15 @@ class CommandTable:
                 file.write(b"".join(lines))
         return range(first, len(self._starts))
 
-    def adopt(self, batches: Iterable[list[bytes]], highest_used: Callable[[], int]) -> array[int]:
+    def adopt(self, batches: Iterable[list[bytes]], highest_used: int = 0) -> array[int]:
         """The numbers of these commands, in order. The nth copy of a command keeps the nth copy's number."""
+        # The journal may know numbers that damage has taken from this file.
+        self._starts.extend([-1] * (highest_used + 1 - len(self._starts)))
         order = array("q")
         earlier = _Matcher(self.numbers(), self._command)
-        reserved = False
         for batch in batches:
             kept = [earlier.take(command) for command in batch]
             new = [command for command, number in zip(batch, kept, strict=True) if not number]
-            if new and not reserved:  # the journal may know numbers that damage has taken from this file
-                self._starts.extend([-1] * (highest_used() + 1 - len(self._starts)))
-                reserved = True
             added = iter(self.append(new))
             order.extend(number or next(added) for number in kept)
         return order
@@ -81,8 +84,9 @@ class CommandTable:
         starts, offset, line = self._starts, 0, b"\n"
         with open(self.path, "rb") as file:
             for line in file:
-                if line.endswith(b"\n") and (record := next(unseal([line[:-1]]))):
-                    number = int(record[0])
+                body = line[_NUMBER_AT:-1]
+                if body and line == _SEALED % (crc32(body), body):
+                    number = int(body.partition(b"\t")[0])
                     if number > len(starts):
                         starts.extend([-1] * (number - len(starts)))
                     if number == len(starts):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from sos_exec.core.errors import InputError, SosExecError, StorageError
 from sos_exec.runs.claim import take_epoch
-from sos_exec.runs.epochs import epochs_of
+from sos_exec.runs.epochs import Epoch, epochs_of
 from sos_exec.runs.history import History, summarise
 from sos_exec.runs.records import ACTIVE
 from sos_exec.runs.store import Run, remove_run
@@ -57,11 +57,16 @@ def wait_for(run: Run, timeout: float | None = None) -> History | None:
     return history if _poll(ended, timeout) else None
 
 
-def kill(run: Run) -> bool:
-    """Returns once it has stopped. False if nothing of it was running or queued."""
+def ask_to_stop(run: Run) -> Epoch | None:
+    """The epoch that was asked, if the run has a master."""
     epoch = next((epoch for epoch in epochs_of(run)[-1:] if epoch.alive()), None)
     if epoch:
         epoch.request_kill()
+    return epoch
+
+
+def finish_killing(run: Run, epoch: Epoch | None) -> bool:
+    """After `ask_to_stop`. Returns once it has stopped: False if nothing of it was running or queued."""
     stopped = epoch is None or _poll(lambda: not epoch.alive(), _KILL_PATIENCE)
     cancelled = 0
     if has_jobs(run):

@@ -6,17 +6,29 @@ import json
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from sos_exec.runs.epochs import Epoch, epochs_of
-from sos_exec.runs.records import ACTIVE, STDOUT, Piece, Step, Task, decode_task, to_json, unseal
+from sos_exec.runs.latest import COMPLETED, UNFINISHED, UNRECORDED, LatestRecords, chosen
+from sos_exec.runs.records import (
+    ACTIVE,
+    NO_OUTPUT,
+    STDOUT,
+    Output,
+    Piece,
+    Step,
+    Task,
+    decode_outputs,
+    decode_task,
+    unseal,
+)
 from sos_exec.runs.store import Run, check_format, command_text
 
 if TYPE_CHECKING:
     from sos_exec.runs.command_table import CommandTable
 
 _BLOCK = 1 << 20
-_COMPLETED = b'["completed"'
 
 
 class History:
@@ -35,7 +47,7 @@ class History:
         self.hosts: dict[str, dict[str, Any]] = {}  # each that ever came up: slots, memory, gpus
         self.events: dict[str, dict[str, Any]] = {}
         self.began: float | None = None  # when the first epoch did
-        self._latest: dict[bytes, bytes] = {}
+        self._latest = LatestRecords(numbered=run.kind in ("list", "command", "program"))
         self._reasons: dict[str, str] = {}
         self._read_up_to: dict[str, int] = {}
         self._damage: Counter[str] = Counter()
@@ -50,13 +62,13 @@ class History:
         # Asked before reading, or a run that ends in between would look dead and unfinished.
         self.alive = self.epoch is not None and self.epoch.alive()
         self._table = None
-        latest = self._latest
+        put = self._latest.put
         for segment in self._segments(epochs):
             for record in self._read(segment):
                 if record is None:
                     self._damage[segment] += 1
                 elif record[0]:
-                    latest[record[0]] = record[1]
+                    put(*record)
                 else:
                     self._apply(json.loads(record[1]), segment)
         if self.alive:
@@ -97,37 +109,39 @@ class History:
 
     def task(self, name: str, step: str = "") -> Task:
         """Pending if nothing is recorded under this name; see also `find`."""
-        payload = self._latest.get(to_json(name).encode())
+        payload = self._latest.get(name)
         return Task(name, step=step) if payload is None else self._as_of_now(decode_task(name, payload))
 
     def find(self, name: str) -> Task | None:
-        if to_json(name).encode() in self._latest:
+        if self._latest.get(name):
             return self.task(name)
         steps = (step for step in self.steps.values() if name in step.task_names())
         return next((Task(name, step=step.name) for step in steps), None)
 
     def tasks(self, states: Collection[str] = (), step: str | None = None) -> Iterator[Task]:
         """In the plan's order. Leaving out "completed" is much quicker than filtering afterwards."""
-        wants_completed = not states or "completed" in states
-        for step_name, name, payload in self._planned(step):
-            if payload is None:
-                if not states or "pending" in states:
-                    yield Task(name, step=step_name)
-            elif wants_completed or not payload.startswith(_COMPLETED):
-                task = self._as_of_now(decode_task(name, payload))
+        marks = [
+            mark
+            for mark, state in ((UNRECORDED, "pending"), (COMPLETED, "completed"))
+            if not states or state in states
+        ]
+        if set(states) != {"completed"}:
+            marks.append(UNFINISHED)
+        for planned in self._plan(step):
+            for name in compress(planned.task_names(), chosen(self._latest.marks(planned), marks)):
+                task = self.task(name, planned.name)
                 if not states or task.state in states:
                     yield task
 
     def counts(self, step: str | None = None) -> dict[str, int]:
         """Tasks by state."""
-        return Counter(
-            "pending"
-            if payload is None
-            else "completed"
-            if payload.startswith(_COMPLETED)
-            else self._as_of_now(decode_task(name, payload)).state
-            for _, name, payload in self._planned(step)
-        )
+        counts: Counter[str] = Counter()
+        for planned in self._plan(step):
+            marks = self._latest.marks(planned)
+            counts.update(completed=marks.count(COMPLETED), pending=marks.count(UNRECORDED))
+            unfinished = compress(planned.task_names(), chosen(marks, [UNFINISHED]))
+            counts.update(self.task(name).state for name in unfinished)
+        return +counts
 
     def attempts(self) -> Iterator[Task]:
         """Every attempt that ended, in every epoch, for a timeline. Reads the journal again."""
@@ -137,25 +151,24 @@ class History:
                     if key and (task := decode_task(json.loads(key), payload)).seconds is not None:
                         yield task
 
-    def names(self) -> Iterator[str]:
-        """Of every task with a record, planned now or not."""
-        return (json.loads(key.decode()) for key in self._latest)
+    def highest_number(self) -> int:
+        """Of a list's tasks that have a record, planned now or not."""
+        return self._latest.highest_number()
 
-    def successes(self, numbers: Iterable[int]) -> Iterator[Task | bool]:
-        """For tasks named by number: False without a success, True for one with no output, else the task."""
-        for number in numbers:
-            payload = self._latest.get(b'"%d"' % number, b"")
-            if not payload.startswith(_COMPLETED):
-                yield False
-            else:
-                yield payload.find(b"[", 1) < 0 or decode_task(str(number), payload)
+    def successes(self, numbers: Iterable[int]) -> list[Output | None]:
+        """The output of each of a list's tasks, or None if it has no success. Ask for hundreds at a time."""
+        payloads = self._latest.successes(numbers)
+        printed = [payload is not None and payload.find(b"[", 1) > 0 for payload in payloads]
+        outputs = iter(decode_outputs(list(filter(None, compress(payloads, printed)))))
+        return [
+            next(outputs) if has_output else NO_OUTPUT if payload else None
+            for payload, has_output in zip(payloads, printed, strict=True)
+        ]
 
     def unfinished_attempts(self) -> dict[str, int]:
         """How many attempts each task without a success has had."""
         tasks = (
-            decode_task(json.loads(key), payload)
-            for key, payload in self._latest.items()
-            if not payload.startswith(_COMPLETED)
+            decode_task(name, self._latest.get(name) or b"[]") for name in self._latest.names([UNFINISHED])
         )
         return {task.name: task.attempts for task in tasks if task.attempts}
 
@@ -178,7 +191,7 @@ class History:
 
     def output(self, task: Task, stream: int) -> Piece | None:
         """Where a task's STDOUT or STDERR is, or None if there is none. Read it with `output.read_piece`."""
-        directory = self.run.options.output or self.run.path
+        directory = self.run.output_directory
         if piece := task.stdout if stream == STDOUT else task.stderr:
             piece = piece._replace(path=os.path.join(directory, piece.path))
             return piece if os.path.exists(piece.path) else None
@@ -193,18 +206,14 @@ class History:
         except FileNotFoundError:  # it has just ended, and its output has moved
             return None
 
-    def _planned(self, only: str | None) -> Iterator[tuple[str, str, bytes | None]]:
-        get = self._latest.get
-        steps = self.steps.values() if only is None else [self.steps[only]]
-        for step in steps:
-            for name in step.names:
-                yield step.name, name, get(to_json(name).encode())
-            for first, stop in step.numbers:
-                for number in range(first, stop):
-                    yield step.name, str(number), get(b'"%d"' % number)
-        if only is None and self._damage:  # the plan itself may be what was lost
-            planned = {to_json(name).encode() for step in steps for name in step.task_names()}
-            yield from (("", json.loads(key), get(key)) for key in self._latest if key not in planned)
+    def _plan(self, only: str | None) -> list[Step]:
+        if only is not None:
+            return [self.steps[only]]
+        steps = list(self.steps.values())
+        if self._damage and not (self.run.kind == "list" and steps):  # a step's own record may have been lost
+            planned = {name for step in steps for name in step.task_names()}
+            steps.append(Step("", [name for name in self._latest.names() if name not in planned]))
+        return steps
 
     def _as_of_now(self, task: Task) -> Task:
         if task.state == "completed" or (task.job_id and task.state in ACTIVE):  # a job outlives its master

@@ -16,18 +16,18 @@ from sos_exec.runs.work import Work
 
 Source = str | int | None  # a path, an open descriptor, or only what the run has already read
 _KINDS = {".yaml": "workflow", ".yml": "workflow", ".py": "program"}
-_STDIN = 0
+_STDIN, _STDIN_WORDS = 0, ("-", "/dev/stdin")
 
 
 def find_input(word: str) -> tuple[str, str | int]:
     """The kind of work that FILE holds, and its path; or a descriptor, where it can be read only once."""
-    if word in ("-", "/dev/stdin"):
+    if word in _STDIN_WORDS:
         return "list", _STDIN
     spellings = (word, f"{word}.yaml", f"{word}.yml")
     path = next((path for path in spellings if os.path.exists(path) and not os.path.isdir(path)), None)
     if path is None:
         raise InputError(_not_found(word))
-    kind = _KINDS.get(os.path.splitext(path)[1].lower(), "list")
+    kind = _kind_of(path)
     try:
         if kind == "list" and (path.startswith("/dev/fd/") or not stat.S_ISREG(os.stat(path).st_mode)):
             return kind, os.open(path, os.O_RDONLY)
@@ -37,14 +37,28 @@ def find_input(word: str) -> tuple[str, str | int]:
     return kind, path
 
 
+def reads_input(word: str) -> bool:
+    """Whether a run of this FILE may read its standard input. Commands and steps never do."""
+    return word in _STDIN_WORDS or _kind_of(word) == "program"
+
+
+def _kind_of(path: str) -> str:
+    return _KINDS.get(os.path.splitext(path)[1].lower(), "list")
+
+
 def _not_found(word: str) -> str:
     if os.path.isdir(word):
         return (
             f"{word} is a directory. Give a file to run, or continue its run with `sos-exec resume {word}`."
         )
+    if word.startswith("/dev/fd/"):
+        return f"{word} does not reach the first host. Pipe the commands in instead: ... | sos-exec run -"
     directory, name = os.path.split(word)
     neighbours = os.listdir(directory or ".")[:5000] if os.access(directory or ".", os.R_OK | os.X_OK) else []
-    return f"{word}: no such file{did_you_mean(name, neighbours)}"
+    hint = did_you_mean(name, neighbours)
+    if " " in word and not hint:
+        hint = ". To run a command: echo 'COMMAND' | sos-exec run -"
+    return f"{word}: no such file{hint}"
 
 
 def source_of(run: Run, original: bool) -> Source:
@@ -111,7 +125,7 @@ def plan_work(run: Run, source: Source) -> Sequence[Step]:
 
         batches = read_commands(source, run.title)
         if os.path.isdir(run.path):
-            return [plan_of(run, CommandTable(run).adopt(batches, int))]
+            return [plan_of(run, CommandTable(run).adopt(batches))]
         return [plan_of(run, range(1, sum(map(len, batches)) + 1))]
     if run.kind == "program" and source is not None:
         _check_program(run.title, _read(source))

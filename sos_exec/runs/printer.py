@@ -7,24 +7,27 @@ import os
 import select
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sos_exec.core.errors import SosExecError, StorageError
-from sos_exec.runs.output import read_piece
+from sos_exec.runs.output import PieceReader
 from sos_exec.runs.records import STDERR, STDOUT, Piece
 from sos_exec.runs.work import Display
 
 _GATHER = 0.005  # waking a thread costs more than a short command's whole record
+_WRITE_SIZE = 1 << 16
 
 
 class Printer:
     """Output waits on disk: only its place is queued here."""
 
     def __init__(
-        self, display: Display, draw: Callable[[], object], on_error: Callable[[str], object]
+        self, directory: str, display: Display, draw: Callable[[], object], on_error: Callable[[str], object]
     ) -> None:
         """`on_error` gets "pipe" if nobody reads any more, else "error", with the cause in `error`."""
         self.error: SosExecError | None = None
+        self._directory = directory
+        self._reader = PieceReader(directory)
         self._display = display
         self._draw = draw
         self._on_error = on_error
@@ -42,7 +45,7 @@ class Printer:
         return len(self._queue)
 
     def show(self, fd: int, what: Piece | bytes) -> None:
-        """Output at an absolute path, or a message of our own."""
+        """Output that is kept in the directory, or a message of our own."""
         self._queue.append((fd, what))
         if not self._work.is_set():
             self._work.set()
@@ -67,8 +70,7 @@ class Printer:
                 if self._queue or closing:
                     with contextlib.suppress(OSError):
                         self._display.clear()
-                    for fd, what in self._take():
-                        self._write(fd, what)
+                    self._write_queued()
                 if closing:
                     return self._end_line()
                 if not self._mid_line:
@@ -78,40 +80,39 @@ class Printer:
         except Exception as error:
             self._fail(STDOUT, SosExecError(f"cannot show the run's output: {error!r}"))
 
-    def _take(self) -> Iterator[tuple[int, Piece | bytes]]:
-        """What is queued now, with neighbours in a file joined."""
-        queue = self._queue
-        left = len(queue)
-        while left:
-            fd, what = queue.popleft()
-            left -= 1
-            if isinstance(what, Piece) and what.size:
-                path, end = what.path, what.offset + what.size
-                while left and isinstance(after := queue[0][1], Piece) and after[:2] == (path, end):
-                    end += after.size or 0
-                    queue.popleft()
-                    left -= 1
-                what = Piece(path, what.offset, end - what.offset)
-            yield fd, what
-
-    def _write(self, fd: int, what: Piece | bytes) -> None:
-        if isinstance(what, bytes):
-            self._end_line()
-            return self._send(fd, what)
-        sent = 0
-        for block in read_piece(what):
-            if fd in self._broken:
-                return
-            self._send(fd, block)
-            sent += len(block)
-        if sent < (what.size or 0):
-            self._fail(fd, StorageError(f"{what.path} was removed or cut short before it could be printed"))
+    def _write_queued(self) -> None:
+        """What is queued now. Small outputs to one stream go in one write."""
+        gathered, last = bytearray(), STDOUT
+        for _ in range(len(self._queue)):
+            fd, what = self._queue.popleft()
+            if gathered and (fd != last or isinstance(what, bytes)):
+                self._send(last, gathered)
+                gathered = bytearray()
+            last = fd
+            if isinstance(what, bytes):
+                self._end_line()
+                self._send(fd, what)
+                continue
+            left = what.size or 0
+            for block in self._reader.blocks(what):
+                if fd in self._broken:
+                    break
+                left -= len(block)
+                gathered += block
+                if len(gathered) >= _WRITE_SIZE:
+                    self._send(fd, gathered)
+                    gathered = bytearray()
+            if left > 0 and fd not in self._broken:
+                path = os.path.join(self._directory, what.path)
+                self._fail(fd, StorageError(f"{path} was removed or cut short before it could be printed"))
+        if gathered:
+            self._send(last, gathered)
 
     def _end_line(self) -> None:
         if self._mid_line:
             self._send(STDERR, b"\n")
 
-    def _send(self, fd: int, data: bytes) -> None:
+    def _send(self, fd: int, data: bytes | bytearray) -> None:
         view = memoryview(data)
         while view and fd not in self._broken:
             try:

@@ -94,7 +94,9 @@ class Recording(Observer):
         with contextlib.ExitStack() as self.files:
             self.files.callback(self.claim.release)
             with Stopper(self.claim.epoch, self.allocation) as self.stopper:
-                self.printer = Printer(self.launch.display, self._draw, self.stopper.request)
+                self.printer = Printer(
+                    self.run.output_directory, self.launch.display, self._draw, self.stopper.request
+                )
                 status, error = self._attempt()
                 shown = self.printer.close(lambda: self.stopper.reason not in (None, "fail-fast"))
                 error = error or self.printer.error
@@ -103,7 +105,8 @@ class Recording(Observer):
                 status = error.exit_status if error else self.stopper.status or status
                 if self._begun:
                     error = self._end(status, error)
-        if isinstance(error, InputError) and self.launch.new and not self._anything_ran():
+        refused = isinstance(error, InputError) and not self._anything_ran()
+        if self.launch.new and (refused or not self._begun):  # or it would pass for stored work that waits
             abandon_run(self.run)
         elif self._begun and shown and not isinstance(error, StorageError):
             with contextlib.suppress(OSError):  # the terminal may be gone
@@ -121,10 +124,12 @@ class Recording(Observer):
 
     def begin(self, uses_pool: bool = True) -> None:
         epoch, choice = self.claim.epoch, self.launch.choice
-        attempts = self.history.unfinished_attempts() if self.history else None
-        self.journal = Journal(epoch.file("journal"), epoch.number, attempts)
+        self.earlier_attempts = self.history.unfinished_attempts() if self.history else {}
+        self.journal = Journal(epoch.file("journal"), epoch.number, self.earlier_attempts)
         self.files.callback(self.journal.close)
         self.stopper.files.append(self.journal.fd)
+        for path in (os.path.join(self.run.path, "run.json"), self.run.copy):
+            self.keep_synced(path)
         self.journal.event("begin", host=os.uname().nodename, pid=os.getpid(), source=choice.source)
         self._begun = True
         ends = [self.allocation.end_time] if self.allocation and self.allocation.end_time else []
@@ -143,6 +148,11 @@ class Recording(Observer):
         """A file that the journal refers to: it reaches the disk before the journal, and closes with it."""
         self.stopper.files = [fd, *self.stopper.files]
         self.files.callback(_close, fd, self.run.path)
+
+    def keep_synced(self, path: str) -> None:
+        """The same for a file that is written by its name, if it is there."""
+        with storing(path), contextlib.suppress(FileNotFoundError):
+            self.keep_open(os.open(path, os.O_RDONLY))
 
     def time_left(self) -> float | None:
         """Seconds until the run stops for walltime."""

@@ -31,6 +31,10 @@ class Piece(NamedTuple):
     checksum: int = 0
 
 
+Output = tuple[Piece | None, Piece | None]  # stdout and stderr
+NO_OUTPUT: Output = (None, None)
+
+
 class Task(NamedTuple):
     """A task as of its latest attempt."""
 
@@ -113,6 +117,18 @@ def decode_task(name: str, payload: bytes) -> Task:
         if fields[position]:
             fields[position] = Piece._make(fields[position])
     return Task._make(fields[: len(_DEFAULTS)])
+
+
+def decode_outputs(payloads: Sequence[bytes]) -> list[Output]:
+    """Only the output of many records, several times quicker than `decode_task` on each."""
+    out, err = (position - 1 for position in _PIECES)
+    return [
+        (
+            Piece(*row[out]) if len(row) > out and row[out] else None,
+            Piece(*row[err]) if len(row) > err and row[err] else None,
+        )
+        for row in json.loads(b"[%b]" % b",".join(payloads))
+    ]
 
 
 def unseal(lines: Iterable[bytes]) -> Iterator[tuple[bytes, bytes] | None]:

@@ -41,6 +41,10 @@ class Run(NamedTuple):
         return self.file or " ".join(self.arguments) or "standard input"
 
     @property
+    def output_directory(self) -> str:
+        return self.options.output or self.path
+
+    @property
     def copy(self) -> str:
         """Where a stored task keeps its file as it was when submitted."""
         return os.path.join(self.path, "source", os.path.basename(self.file or "stdin"))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from sos_exec.core.errors import SosExecError
 from sos_exec.runs.journal import submission_journal
 from sos_exec.runs.kinds import Source, keep_copy, plan_work
-from sos_exec.runs.store import Run, abandon_run, save_run, take_directory
+from sos_exec.runs.lists.kept import take_output_directory
+from sos_exec.runs.store import Run, abandon_run, save_run
 
 if TYPE_CHECKING:
     from sos_exec.runs.jobs.stored import Submission
@@ -30,7 +31,7 @@ def submit(run: Run, source: Source, hold: bool) -> str | None:
             for step in steps:
                 journal.plan(step)
         if run.options.output and run.kind != "workflow":  # refused now, not after hours in a queue
-            take_directory(run, run.options.output)
+            take_output_directory(run)
         sent = None if hold else _submission(run).send()
     except (SosExecError, KeyboardInterrupt):
         abandon_run(run)

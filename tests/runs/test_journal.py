@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,23 @@ def test_a_later_epoch_replaces_the_plan_and_keeps_the_results(run, written):
     assert tasks == {"plain": ("completed", False), "0": ("pending", False), "new": ("aborted", True)}
 
 
+def test_a_long_list_is_read_in_little_memory(run):
+    count, journal = 20_000, ended_epoch(run)
+    journal.plan(Step("", numbers=[(1, count + 3)]))
+    for number in range(count, 0, -1):
+        journal.ended(str(number), "", outcome(int(number == 7)), Piece("stdout.1", number, 1, 2**31))
+    journal.close()
+    tracemalloc.start()
+    history = History(run)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < Path(journal.path).stat().st_size + 40 * count
+    assert history.counts() == {"completed": count - 1, "failed": 1, "pending": 2}
+    assert [task.name for task in history.tasks(["failed", "pending"])] == ["7", "20001", "20002"]
+    assert history.successes([8, 7, 10**6]) == [(Piece("stdout.1", 8, 1, 2**31), None), None, None]
+    assert (history.highest_number(), history.find("08")) == (count, None)
+
+
 def test_a_newer_format_is_refused_by_name(run, written):
     path, data, _ = written
     path.write_bytes(encode_event({"event": "journal", "format": FORMAT + 1}) + data)
@@ -158,7 +176,7 @@ def test_damage_to_the_commands_never_gives_a_number_to_another_command(run):
         for damaged in (data[:start], data[:start] + bytes(20) + data[start + 20 :]):
             Path(table.path).write_bytes(damaged)
             edited = [b"echo new", *commands]
-            order = CommandTable(run).adopt([edited], lambda: 6)
+            order = CommandTable(run).adopt([edited], 6)
             assert [CommandTable(run).get(number).encode() for number in order] == edited
             assert all(
                 number > 6 or line == commands[number - 1] for number, line in zip(order, edited, strict=True)
@@ -171,7 +189,7 @@ def test_edits_keep_the_numbers_of_unchanged_commands(run):
     for _ in range(200):
         commands = rng.choices([b"a", b"b", b"c", b"plumless", b"buckeroo"], k=rng.randrange(12))  # one CRC
         cut = rng.randint(0, len(commands))
-        order = CommandTable(run).adopt([commands[:cut], commands[cut:]], int)
+        order = CommandTable(run).adopt([commands[:cut], commands[cut:]])
         for position, (command, number) in enumerate(zip(commands, order, strict=True)):
             assert numbers.setdefault((command, commands[:position].count(command)), number) == number
     assert len(set(numbers.values())) == len(numbers)

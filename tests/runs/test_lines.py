@@ -11,9 +11,12 @@ COMMANDS = [b"echo 'a  b' # note", b"\tprintf '\xe9\\n' ", b"echo \\"]
 
 
 def read(data, size=1 << 16):
-    reader = LineReader("list.txt")
-    pieces = [data[start : start + size] for start in range(0, len(data), size)]
-    return [command for piece in [*pieces, b""] for command in reader.feed(piece)]
+    reader, commands = LineReader("list.txt"), []
+    for start in [*range(0, len(data), size), len(data)]:
+        commands += reader.feed(data[start : start + size])
+        if reader.problem:
+            raise InputError(f"{reader.problem} after {commands}")
+    return commands
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 1000])
@@ -23,7 +26,7 @@ def read(data, size=1 << 16):
         b"\n".join(COMMANDS),
         b"\r\n".join(COMMANDS) + b"\r\n",
         b"\xef\xbb\xbf" + b"\r\n".join(COMMANDS),
-        b"\xef\xbb\xbf#!/bin/sh\n\n \t\n" + b"\n  # comment\n\n".join(COMMANDS) + b"\n\n\n",
+        b"\xef\xbb\xbf# title\n\n \t\n" + b"\n  # comment\n\n".join(COMMANDS) + b"\n\n\n",
     ],
 )
 def test_the_way_a_file_was_saved_changes_nothing(data, size):
@@ -34,7 +37,7 @@ def test_the_way_a_file_was_saved_changes_nothing(data, size):
     ("data", "words"),
     [
         ("echo a\n".encode("utf-16"), "list.txt:1: .*UTF-16"),
-        (b"true\n\necho \0\n", "list.txt:3: holds a NUL"),
+        (b"true\n\necho \0\n", r"list.txt:3: holds a NUL.* after \[b'true'\]"),
         (b"echo a\recho b\r", "list.txt:1: .*CR alone"),
         (b"true\n" + b"x" * (LONGEST_COMMAND + 1) + b"\n", "list.txt:2: is longer than"),
     ],
@@ -46,8 +49,38 @@ def test_what_cannot_be_a_command_is_refused_with_its_line(data, words):
 
 
 def test_an_endless_line_is_refused_before_it_ends():
-    with pytest.raises(InputError, match="longer than"):
-        LineReader("-").feed(b"x" * 2 * LONGEST_COMMAND)
+    reader = LineReader("-")
+    assert reader.feed(b"x" * 2 * LONGEST_COMMAND) == []
+    assert "longer than" in str(reader.problem)
+
+
+def test_the_longest_line_is_accepted_however_it_ends():
+    line = b"x" * LONGEST_COMMAND
+    assert read(line + b"\r\n" + line + b"\r", LONGEST_COMMAND + 1) == [line, line]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"cd build || exit",
+        b"  export A=1",
+        b'A="x y"',
+        b"A=$(date +%s) # now",
+        b"for f in *",
+        b"f() {",
+        b"ls \\",
+    ],
+)
+def test_a_script_is_refused_where_a_line_would_act_on_the_next(line):
+    assert read(line + b"\nrm *.o\n") == [line, b"rm *.o"]
+    for size in (1, 1000):
+        with pytest.raises(InputError, match=r"list.txt:2: this is a script"):
+            read(b"#!/bin/bash\r\n" + line + b"\r\nrm *.o\r\n", size)
+
+
+def test_independent_lines_may_follow_a_shebang():
+    lines = [b"A=1 ./run", b'A="x y" ./run', b"(cd a && make)", b"settle --export", b"./cd"]
+    assert read(b"#!/bin/sh\n# cd \\\n" + b"\n".join(lines)) == lines
 
 
 def test_how_a_stream_arrives_changes_nothing():

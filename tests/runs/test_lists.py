@@ -7,6 +7,7 @@ import sys
 
 from sos_exec.runs.output import read_piece
 from sos_exec.runs.records import STDOUT
+from sos_exec.runs.store import run_paths
 from tests.runs.support import (
     GATED,
     files_under,
@@ -129,7 +130,7 @@ def test_a_slow_reader_holds_up_nothing_and_costs_no_memory(shell, tmp_path):
 SMALL_LIMITS = """
 from sos_exec.cli.main import main
 from sos_exec.runs.lists import work
-work._HANDED_OVER, work._UNPRINTED, work._READ_AHEAD, work._REPLAY_AT_ONCE, work.BLOCK = 8, 10, 10, 3, 64
+work._HANDED_OVER, work._UNPRINTED, work._READ_AHEAD, work.AT_ONCE, work.BLOCK = 8, 10, 10, 3, 64
 main()
 """
 
@@ -185,6 +186,21 @@ def test_output_is_dropped_after_success_unless_asked_for(sos, tmp_path, home):
     assert "holds an earlier run" in sos("run", name, "-o", "kept", status=2).stderr
     sos("purge", "kept")
     assert (tmp_path / "kept" / "stdout.1").read_text() == "out\n" * 50
+
+
+def test_an_output_directory_never_costs_the_user_a_file(sos, tmp_path):
+    name = write_list(tmp_path, "touch ran; echo out")
+    (tmp_path / "stdout.1").write_text("mine")
+    for command in (["run"], ["submit", "--hold"]):
+        assert "already holds stdout.1" in sos(*command, name, "-o", ".", status=2).stderr
+    assert "empty" in sos("run", name, "-o", "", status=2).stderr
+    assert sorted(os.listdir(tmp_path)) == [name, "stdout.1"]
+
+
+def test_a_run_that_never_began_is_not_left_as_stored_work(sos, tmp_path):
+    sos("run", write_list(tmp_path, "true"), "--workdir", "missing", "-o", "out", status=3)
+    assert run_paths() == []
+    sos("run", "list.txt", "-o", "out")
 
 
 def test_a_full_stdout_is_an_error_and_the_output_stays(shell, sos, tmp_path):

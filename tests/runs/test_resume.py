@@ -101,12 +101,30 @@ def test_nohup_is_honoured(halfway, tmp_path):
 
 
 def test_the_walltime_stops_a_run_early_and_spends_no_retries(sos, tmp_path):
-    name = write_list(tmp_path, f"echo $SOS_EXEC_ATTEMPT >>attempts; {GATED}")
+    name = write_list(tmp_path, GATED)
     sos("run", name, "--walltime", "1h", "--grace", "3599s", "--retries", "3", status=75)
     assert history().state == "aborted" and "failed" not in history().counts()
     (tmp_path / "go").touch()
     sos("resume", only_run().id, "--grace", "10s")
-    assert tally(tmp_path / "attempts").keys() == {"1"}
+    assert history().task("1").state == "completed"
+
+
+def test_attempts_are_counted_over_the_whole_run_and_each_resume_has_its_retries(sos, tmp_path):
+    name = write_list(tmp_path, "echo $SOS_EXEC_ATTEMPT | tee -a attempts | grep 4", "echo $SOS_EXEC_ATTEMPT")
+    sos("run", name, "-k", "--retries", "1", status=1)
+    assert sos("resume", only_run().id).stdout == "4\n1\n"
+    assert (tmp_path / "attempts").read_text() == "1\n2\n3\n4\n"
+    assert history().task("1").attempts == 4
+
+
+def test_recorded_paths_hold_in_another_directory(sos, tmp_path):
+    (tmp_path / "more, hosts").write_text("localhost 1\n")
+    (tmp_path / "hosts").write_text("localhost 2\n")
+    name = write_list(tmp_path, "test -e go")
+    sos("run", name, "-j", "1,@hosts", "@more, hosts", status=1)
+    (tmp_path / "go").touch()
+    sos("resume", only_run().id, cwd="/")
+    assert history().hosts["localhost"]["slots"] == 4
 
 
 def test_resume_follows_edits(sos, tmp_path):
@@ -139,6 +157,12 @@ def test_damage_costs_only_the_commands_it_touches(sos, tmp_path, victim):
     assert len(set(result.stdout.splitlines())) == 3 and "\0" not in result.stdout
     assert tally(tmp_path / "ran").total() == 4
     assert victim == "commands" or "damaged" in result.stderr
+
+
+def test_a_stream_runs_up_to_its_bad_line(sos):
+    result = sos("run", "-", "-k", input="echo one\necho two\necho \0\necho four\n", status=1)
+    assert result.stdout == "one\ntwo\n" and "standard input:3: holds a NUL" in result.stderr
+    assert sos("resume", only_run().id, status=1).stdout == "one\ntwo\n"
 
 
 def test_a_stream_that_was_cut_off_never_passes_for_complete(shell, sos):

@@ -148,7 +148,21 @@ def test_a_detached_run_outlives_its_shell_and_keeps_its_output(shell, sos, tmp_
     sos("wait", run_id, "--timeout", "0.1", status=124)
     (tmp_path / "go").touch()
     sos("wait", run_id)
-    assert sos("resume", run_id).stdout == "late\n"
+    for _ in range(2):
+        assert sos("resume", run_id).stdout == "late\n"
+
+
+def test_kill_stops_several_runs_together(shell, sos, tmp_path):
+    """Each would outlast its grace, and leave no file, if the other were not stopped meanwhile."""
+    masters = []
+    for own, other in ("ab", "ba"):
+        farewell = f"touch told.{own}; until [ -e told.{other} ]; do sleep 0.02; done; touch met.{own}; exit"
+        name = write_list(tmp_path, f"trap '{farewell}' TERM; touch {own}; {GATED}", name=f"{own}.txt")
+        masters.append(shell.start_sos("run", name, "-j", "1"))
+        wait_for_file(tmp_path / own)
+    sos("kill", *run_paths())
+    assert [master.wait() for master in masters] == [143, 143]
+    assert len(list(tmp_path.glob("met.*"))) == 2
 
 
 def test_detach_reports_bad_input_itself(sos, tmp_path):

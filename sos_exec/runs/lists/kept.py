@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable
 from zlib import crc32
 
-from sos_exec.runs.output import read_piece
-from sos_exec.runs.records import STDERR, STDOUT, Piece
-from sos_exec.runs.store import storage_error, storing
+from sos_exec.core.errors import InputError
+from sos_exec.runs.output import PieceReader
+from sos_exec.runs.records import NO_OUTPUT, STDERR, STDOUT, Output, Piece
+from sos_exec.runs.store import MARKER, Run, storage_error, storing, take_directory
 
 _IN_MEMORY = 1 << 16  # for each stream of each running command
 _OWN_FILE = 1 << 20  # larger output stays in the file where it grew, rather than be copied
 _SHARED = {STDOUT: "stdout", STDERR: "stderr"}
 _SUFFIXES = {STDOUT: "out", STDERR: "err"}
+_is_kept = re.compile(r"std(out|err)\.\d+|task(\.\d+){3}\.(out|err)").fullmatch
 
 
 class _Capture:
@@ -64,17 +67,13 @@ class KeptOutput:
                 if capture.buffer:
                     self._spill(number, stream, capture)
 
-    def finish(self, number: int) -> tuple[Piece | None, Piece | None]:
+    def finish(self, number: int) -> Output:
         """The attempt's stdout and stderr, written by the time this returns."""
         streams = self._captures.pop(number, None)
         if streams is None:
-            return None, None
-        return self._keep(number, STDOUT, streams.get(STDOUT)), self._keep(
-            number, STDERR, streams.get(STDERR)
-        )
-
-    def locate(self, piece: Piece) -> Piece:
-        return Piece(f"{self.directory}/{piece.path}", piece.offset, piece.size, piece.checksum)
+            return NO_OUTPUT
+        stdout = self._keep(number, STDOUT, streams.get(STDOUT))
+        return stdout, self._keep(number, STDERR, streams.get(STDERR))
 
     def _keep(self, number: int, stream: int, capture: _Capture | None) -> Piece | None:
         if capture is None or not capture.size:
@@ -121,32 +120,26 @@ def _write_all(fd: int, buffer: bytearray) -> None:
         del buffer[: os.write(fd, buffer)]
 
 
-class Verifier:
-    """Checks kept output against its record. One read serves many small neighbours."""
-
-    def __init__(self, directory: str) -> None:
-        self._directory = directory
-        self._blocks: dict[str, tuple[int, bytes]] = {}
-
+class Verifier(PieceReader):
     def intact(self, piece: Piece) -> bool:
-        size = piece.size or 0
-        if size >= _OWN_FILE:
-            checksum = 0
-            for block in read_piece(piece._replace(path=os.path.join(self._directory, piece.path))):
-                checksum = crc32(block, checksum)
-            return checksum == piece.checksum
-        offset, block = self._blocks.get(piece.path, (0, b""))
-        if not offset <= piece.offset <= offset + len(block) - size:
-            offset = max(0, piece.offset - _IN_MEMORY // 4)  # commands end in nearly the order of the list
-            wider = Piece(os.path.join(self._directory, piece.path), offset, size + _IN_MEMORY)
-            block = b"".join(read_piece(wider))
-            self._blocks[piece.path] = offset, block
-        return crc32(block[piece.offset - offset : piece.offset - offset + size]) == piece.checksum
+        """Whether kept output is still as its record says."""
+        checksum = 0
+        for block in self.blocks(piece):
+            checksum = crc32(block, checksum)
+        return checksum == piece.checksum
+
+
+def take_output_directory(run: Run) -> None:
+    """For -o: the directory may hold the user's files, but none by a name that kept output needs."""
+    directory = run.output_directory
+    names = os.listdir(directory) if os.access(f"{directory}/", os.R_OK) else []
+    if MARKER not in names and (taken := next(filter(_is_kept, names), None)):
+        raise InputError(f"{directory} already holds {taken}. Move that away, or give -o another directory.")
+    take_directory(run, directory)
 
 
 def drop_output(directory: str) -> None:
     """From a run's own directory."""
-    for name in os.listdir(directory):
-        if name.startswith(("stdout.", "stderr.", "task.")):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(os.path.join(directory, name))
+    for name in filter(_is_kept, os.listdir(directory)):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.join(directory, name))

@@ -13,10 +13,11 @@ from sos_exec.runs.command_table import CommandTable
 from sos_exec.runs.history import History
 from sos_exec.runs.lists.kept import Verifier
 from sos_exec.runs.lists.lines import read_commands
-from sos_exec.runs.records import Step
+from sos_exec.runs.records import NO_OUTPUT, Step
 from sos_exec.runs.store import Run
 
 TO_RUN, DONE, DONE_WITH_OUTPUT, OUTPUT_LOST = range(4)
+AT_ONCE = 500  # records decoded together
 
 
 class CommandList(NamedTuple):
@@ -38,21 +39,24 @@ def load_list(run: Run, history: History | None, source: str | int | None) -> Co
         whole = history is not None and history.events.get("input", {}).get("commands") == len(order)
     else:
         batches = read_commands(source, source if isinstance(source, str) else "standard input")
-        order = table.adopt(batches, lambda: max(map(int, history.names()), default=0) if history else 0)
+        order = table.adopt(batches, history.highest_number() if history else 0)
     return CommandList(table, order, earlier_results(run, history, order), whole=whole)
 
 
 def earlier_results(run: Run, history: History | None, order: Sequence[int]) -> bytes:
     if history is None:
         return b""
-    verifier = Verifier(run.options.output or run.path)
+    intact = Verifier(run.output_directory).intact
     results = bytes(
-        (DONE if success else TO_RUN)
-        if isinstance(success, bool)
+        TO_RUN
+        if output is None
+        else DONE
+        if output == NO_OUTPUT
         else DONE_WITH_OUTPUT
-        if all(map(verifier.intact, filter(None, (success.stdout, success.stderr))))
+        if all(map(intact, filter(None, output)))
         else OUTPUT_LOST
-        for success in history.successes(order)
+        for start in range(0, len(order), AT_ONCE)
+        for output in history.successes(order[start : start + AT_ONCE])
     )
     if OUTPUT_LOST in results and "dropped" in history.events:
         raise InputError(

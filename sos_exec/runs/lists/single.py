@@ -38,7 +38,7 @@ class SingleCommand(ListWork):
             driver = self._driver
             launchers = Launchers(load_config(driver.options.config), driver.allocation, driver.environment)
             text = fill_launches(text, launchers.placed(self._needs, placement, {}))
-        return Command("1", text)
+        return self.attempt_of(1, text, attempt)
 
     def on_end(self, index: int, outcome: Outcome) -> None:
         self._status = outcome.exit_code if outcome.cause == "exit" else None

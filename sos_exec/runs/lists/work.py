@@ -10,11 +10,11 @@ from sos_exec.core.resources import Placement, Resources
 from sos_exec.core.words import counted
 from sos_exec.engine.commands import Command, CommandSource, Outcome
 from sos_exec.runs.jobs.task import JobTask, Wish, program_of
-from sos_exec.runs.lists.kept import KeptOutput, drop_output
+from sos_exec.runs.lists.kept import KeptOutput, drop_output, take_output_directory
 from sos_exec.runs.lists.lines import BLOCK, LineReader
-from sos_exec.runs.lists.load import DONE, DONE_WITH_OUTPUT, OUTPUT_LOST, CommandList, plan_of
-from sos_exec.runs.records import STDERR, STDOUT, Piece, Task
-from sos_exec.runs.store import storing, take_directory
+from sos_exec.runs.lists.load import AT_ONCE, DONE, DONE_WITH_OUTPUT, OUTPUT_LOST, CommandList, plan_of
+from sos_exec.runs.records import NO_OUTPUT, STDERR, STDOUT, Output, Task
+from sos_exec.runs.store import storing
 from sos_exec.runs.work import Work
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _HANDED_OVER = 20_000  # commands with the master, or four for each slot if that is more
 _UNPRINTED = 100_000  # finished commands that wait for a slow reader, or for their turn
 _READ_AHEAD = 1_000_000  # commands read from a stream and not yet handed over
-_REPLAY_AT_ONCE = 5000
 
 
 class ListWork(Work, CommandSource):
@@ -36,18 +35,20 @@ class ListWork(Work, CommandSource):
         self._outstanding = 0
         self._refill_at = 0
         self._feed_pending = False
-        self._held: dict[int, tuple[Piece | None, Piece | None] | None] = {}  # by position, for --keep-order
+        self._held: dict[int, Output] = {}  # by position, for --keep-order
         self._next_to_print = 0
         self._planned = -1
         self._feeding = False
 
     def start(self, driver: Driver) -> None:
         self._driver, self._journal, self._options = driver, driver.journal, driver.options
-        output = self._options.output
-        if output:
-            take_directory(driver.run, output)
-        mode = 0o666 if output else 0o600
-        self._kept = KeptOutput(output or driver.run.path, self._journal.epoch, mode, driver.keep_open)
+        run = driver.run
+        if self._options.output:
+            take_output_directory(run)
+        mode = 0o666 if self._options.output else 0o600
+        self._kept = KeptOutput(run.output_directory, self._journal.epoch, mode, driver.keep_open)
+        self._table.create()
+        driver.keep_synced(self._table.path)
         self._prints = not driver.launch.detached
         self._plan()
         if lost := self._earlier.count(OUTPUT_LOST):
@@ -98,7 +99,7 @@ class ListWork(Work, CommandSource):
 
     def after_success(self) -> None:
         run = self._driver.run
-        if self._prints and not run.stored and not self._options.output:
+        if not (run.stored or self._options.output or os.path.exists(run.log)):  # only --detach makes a log
             self._journal.event("dropped")
             with storing(run.path):
                 drop_output(run.path)
@@ -114,7 +115,14 @@ class ListWork(Work, CommandSource):
 
     def command(self, index: int, attempt: int, placement: Placement) -> Command | None:
         number = self._number(index)
-        return None if self._driver.stop_reason else Command(str(number), self._text(number))
+        return None if self._driver.stop_reason else self.attempt_of(number, self._text(number), attempt)
+
+    def attempt_of(self, number: int, text: str, attempt: int) -> Command:
+        """The engine counts attempts from the start of this epoch, and the user from that of the run."""
+        name = str(number)
+        if earlier := self._driver.earlier_attempts.get(name):
+            return Command(name, text, environment={"SOS_EXEC_ATTEMPT": str(earlier + attempt)})
+        return Command(name, text)
 
     def on_start(self, index: int, attempt: int, placement: Placement) -> None:
         number = self._number(index)
@@ -133,9 +141,9 @@ class ListWork(Work, CommandSource):
             return
         position = self._positions[index]
         if task.state == "completed":
-            self._deliver(position, (stdout, stderr) if stdout or stderr else None)
+            self._deliver(position, (stdout, stderr))
         else:  # what went wrong is told at once, whatever the order
-            self._deliver(position, (stdout, None) if outcome.cause == "exit" else None)
+            self._deliver(position, (stdout, None) if outcome.cause == "exit" else NO_OUTPUT)
             self._print((None, stderr))
             if task.state == "failed":
                 tail = b"" if self._prints else outcome.stderr_tail
@@ -178,7 +186,12 @@ class ListWork(Work, CommandSource):
             return
         self._order.extend(self._table.append(self._lines.feed(data)))
         self._journal.tally.sizes[""] = len(self._order)
-        if not data:
+        if problem := self._lines.problem:
+            if not self._order:
+                raise problem
+            self._driver.warn(str(problem))
+            self._whole = False
+        if problem or not data:
             self._driver.loop.set_reader(self._stream, None)
             self._stream = None
             self._plan()
@@ -228,13 +241,10 @@ class ListWork(Work, CommandSource):
             self._positions.extend(positions)
             self._fed += len(positions)
             return
-        for position in range(self._fed, min(len(self._order), self._fed + _REPLAY_AT_ONCE)):
-            result = self._earlier[position]
-            if result == DONE_WITH_OUTPUT and self._prints:
-                task = history.task(str(self._order[position]))
-                self._deliver(position, (task.stdout, task.stderr))
-            elif result in (DONE, DONE_WITH_OUTPUT):
-                self._deliver(position, None)
+        outputs = history.successes(self._order[self._fed : self._fed + AT_ONCE])
+        for position, output in enumerate(outputs, self._fed):
+            if output and self._earlier[position] != OUTPUT_LOST:
+                self._deliver(position, output)
             elif room > 0:
                 room -= 1
                 self._positions.append(position)
@@ -245,7 +255,7 @@ class ListWork(Work, CommandSource):
     def _unprinted(self) -> int:
         return self._driver.printer.backlog + len(self._held)
 
-    def _deliver(self, position: int, output: tuple[Piece | None, Piece | None] | None) -> None:
+    def _deliver(self, position: int, output: Output) -> None:
         if not self._options.keep_order:
             return self._print(output)
         self._held[position] = output
@@ -253,8 +263,10 @@ class ListWork(Work, CommandSource):
             self._print(self._held.pop(self._next_to_print))
             self._next_to_print += 1
 
-    def _print(self, output: tuple[Piece | None, Piece | None] | None) -> None:
-        if output and self._prints:
-            for fd, piece in zip((STDOUT, STDERR), output, strict=True):
-                if piece:
-                    self._driver.printer.show(fd, self._kept.locate(piece))
+    def _print(self, output: Output) -> None:
+        if self._prints:
+            stdout, stderr = output
+            if stdout:
+                self._driver.printer.show(STDOUT, stdout)
+            if stderr:
+                self._driver.printer.show(STDERR, stderr)
