@@ -7,6 +7,7 @@ constructor would turn `3.10`, `010`, `no` and `1:30` into something else.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Union
 
@@ -20,6 +21,7 @@ MAX_DEPTH = 64
 MAX_ALIASED = 20_000_000  # nodes and characters that aliases may stand for, in all
 
 _NULLS = frozenset(["", "~", "null", "Null", "NULL"])
+_ODD_SPACE = re.compile(r"^[ -]*\xa0|:\xa0")  # where YAML needs a plain one
 _Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
 
@@ -252,8 +254,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         message += "; indent with spaces, not tabs"
     elif written.startswith("```"):
         message += "; remove the Markdown fence"
-    elif "\xa0" in written + lines[max(min(line, len(lines)) - 2, 0)]:
-        message += "; a no-break space stands on this line or the one above, so retype its spaces"
+    elif spaced := [number for number, above in enumerate(lines[:line], 1) if _ODD_SPACE.search(above)]:
+        message += f"; a no-break space stands on line {spaced[-1]}, so retype its spaces"
     elif "mapping values" in message:
         message += "; check the indentation, and quote a value that holds ': ' or put it under '|'"
     elif "expected key" in message or "'-' indicator" in message:

@@ -15,7 +15,7 @@ from sos_exec.workflow.layout import Layout, Place
 from sos_exec.workflow.links import Links
 from sos_exec.workflow.mentions import Scanner, texts_of
 from sos_exec.workflow.names import LONGEST_STEM, sanitise
-from sos_exec.workflow.parameters import Block, read_parameters
+from sos_exec.workflow.parameters import Block, read_parameters, warn_of_unused
 from sos_exec.workflow.plan import STATUS_FILE, Instance, Plan, Request, Step, Sweep
 from sos_exec.workflow.problems import Problems
 from sos_exec.workflow.requests import Defaults, inherit
@@ -82,21 +82,26 @@ def load_plan(path: str, choices: Choices, text: str | None = None, vet: Vet = l
         sweep = Sweep(read_parameters(spec, variables, mentioned, problems), {})
 
     plan = Plan(
-        spec.name,
-        path,
-        text,
-        directory,
-        [],
-        [],
-        sweep,
-        plain(Table(spec.batch)),
-        variables.repositories,
-        [],
-        {},
-        [],
+        name=spec.name,
+        path=path,
+        text=text,
+        maestro_shape=spec.maestro_shape,
+        directory=directory,
+        steps=[],
+        instances=[],
+        sweep=sweep,
+        batch=plain(Table(spec.batch)),
+        repositories=variables.repositories,
+        edges=[],
+        funnels={},
+        warnings=[],
     )
     _expand(plan, spec, steps, sources, set(variables.values), choices, vet, problems)
     problems.raise_errors()
+    if not choices.pgen:
+        warn_of_unused(
+            spec, {key for step in plan.steps for key in step.parameters} | {*variables.values}, problems
+        )
     return plan._replace(warnings=problems.warnings)
 
 

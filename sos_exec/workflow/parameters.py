@@ -12,6 +12,7 @@ from sos_exec.workflow.names import LONGEST_NAME
 from sos_exec.workflow.plan import Parameter
 from sos_exec.workflow.problems import Problems
 from sos_exec.workflow.spec import Spec
+from sos_exec.workflow.tokens import TOKEN
 from sos_exec.workflow.variables import Variables
 
 MAX_ROWS = 2_000_000
@@ -41,6 +42,14 @@ def read_parameters(spec: Spec, variables: Variables, mentioned: set[str], probl
         elif node:
             reader.add_zipped(node)
     return _cross(reader.blocks)
+
+
+def warn_of_unused(spec: Spec, used: set[str], problems: Problems) -> None:
+    """`$SEED` for `$(SEED)` would quietly run a step once. Tables often have spare columns."""
+    for kind in ("cross", "zip"):
+        for key in spec.sweep.get(kind, ()):
+            if key not in used:
+                problems.warn(line_of(key), f"no step mentions $({key}), so it adds no instances")
 
 
 def _cross(blocks: list[Block]) -> Block:
@@ -119,12 +128,26 @@ class _Reader:
                 line, f"with '{key}' the sweep has {rows:,} rows; the limit is {limit}"
             )
 
+    def _warn_of_variables(self, key: str, values: Items) -> None:
+        names = (
+            (value.line, name)
+            for value in values
+            if isinstance(value, Text) and "$(" in value
+            for name in TOKEN.findall(value)
+        )
+        for line, name in names:
+            if name in self._variables.values:
+                advice = f"write it in the step instead, beside $({key})"
+                self._problems.warn(line, f"$({name}) in a parameter's value is left for the shell; {advice}")
+                return
+
     def _values(self, key: str, entry: Items | Table) -> list[str] | None:
         if isinstance(entry, Table) and "values" in entry:
             if extra := entry.keys() - {"values", "label"}:
                 self._problems.error(entry.line, f"parameter '{key}' has both 'values' and '{min(extra)}'")
             entry = entry["values"]  # type: ignore[assignment]
         if isinstance(entry, Items):
+            self._warn_of_variables(key, entry)
             return [self._spec.render(value) for value in entry]
         if "from" not in entry or "to" not in entry:
             self._problems.error(line_of(key), f"parameter '{key}' needs 'values', or 'from' and 'to'")

@@ -87,6 +87,7 @@ class Plan(NamedTuple):
     name: str
     path: str  # of the spec, as messages show it
     text: str  # of the spec
+    maestro_shape: bool
     directory: str  # the study's, absolute
     steps: list[Step]  # in the order written
     instances: list[Instance]  # by step, then by row

@@ -10,7 +10,8 @@ from sos_exec.workflow.schema import NUMBER
 
 _LONGEST_NUMBER = 30
 _DIGITS = 300  # enough to keep exact any sum of the numbers allowed
-_FACTOR_DIGITS = 28
+_FACTOR_DIGITS = 28  # products are rounded to these
+_LEAST_GROWTH = Decimal("1e-20")  # so a factor nearer to 1 might never move a value
 
 
 def expand_range(bounds: Mapping[str, str], most: int) -> list[str]:
@@ -33,7 +34,7 @@ def expand_range(bounds: Mapping[str, str], most: int) -> list[str]:
 
 
 def _geometric(first: Decimal, last: Decimal, factor: Decimal, most: int) -> list[str]:
-    if min(first, last, factor) <= 0 or factor == 1 or (last - first) * (factor - 1) < 0:
+    if min(first, last, factor) <= 0 or abs(factor - 1) < _LEAST_GROWTH or (last - first) * (factor - 1) < 0:
         raise ValueError(f"never gets from {first} to {last} by a 'factor' of {factor}")
     _limited(int((last / first).ln() / factor.ln()), most)
     values = []

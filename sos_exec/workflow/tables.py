@@ -18,6 +18,10 @@ _HEADER_WITHIN = 30  # lines
 _COMMA_NUMBER = re.compile(
     r"[-+]?(?:[0-9]+|[0-9]{1,3}(?:[., \xa0][0-9]{3})+),[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 )
+_DECIMAL_COMMA = re.compile(
+    r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:[. \xa0][0-9]{3})+),[0-9]+(?:[eE][-+]?[0-9]+)?"
+)
+_POINTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _FORMULA_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"])
@@ -175,9 +179,12 @@ class _Table:
             )
         elif cell in _FORMULA_ERRORS:
             self._error(line, f"'{name}' holds the spreadsheet's error {cell}")
-        elif "," in cell and decimal != "." and _COMMA_NUMBER.fullmatch(cell):
-            if decimal:
-                return re.sub(r"[. \xa0]", "", cell).replace(",", ".")
+        elif decimal == "," and _DECIMAL_COMMA.fullmatch(cell):
+            return re.sub(r"[. \xa0]", "", cell).replace(",", ".")
+        elif decimal == "," and (_POINTED_THOUSANDS.fullmatch(cell) or _COMMA_NUMBER.fullmatch(cell)):
+            advice = "write it with no mark between thousands, and a comma before any decimals"
+            self._error(line, f"'{name}' holds {cell}, which is unclear with `decimal: \",\"`; {advice}")
+        elif not decimal and "," in cell and _COMMA_NUMBER.fullmatch(cell):
             raise self._fatal(
                 line,
                 f"'{name}' holds {cell}: give the table `decimal: \",\"` if that comma is a decimal mark, "

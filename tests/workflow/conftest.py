@@ -27,7 +27,8 @@ def plan_of(write, tmp_path, monkeypatch):
 
     def plan_of(text, **choices):
         write(text)
-        return load_plan("study.yaml", Choices(**{"directory": "/out", **choices}))
+        directory = str(tmp_path / "out") if "pgen" in choices else "/out"  # a generator is lent it
+        return load_plan("study.yaml", Choices(**{"directory": directory, **choices}))
 
     return plan_of
 

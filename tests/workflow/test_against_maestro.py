@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import random
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -78,7 +80,60 @@ def random_study(rng):
         },
         "study": steps,
     }
+    if rng.random() < 0.4:
+        send_to_slurm(rng, study)
     return {**study, "global.parameters": parameters} if parameters else study
+
+
+def send_to_slurm(rng, study):
+    def some(**options):
+        return {key.replace("_", " "): value for key, value in options.items() if rng.random() < 0.4}
+
+    study["batch"] = {"type": "slurm", "host": "h", "bank": "lab", "queue": "long"}
+    study["batch"] |= some(reservation="all", qos="low", nodes=2)
+    for step in study["study"]:
+        run = step["run"]
+        if rng.random() < 0.3:  # it stays on this host
+            continue
+        run |= {"procs": rng.choice([4, 6, 128]), **some(nodes=rng.randint(2, 4), cores_per_task=3, gpus=2)}
+        run |= some(
+            walltime=rng.choice(["00:10:00", "12:00:00"]), reservation="own", qos="high", exclusive=True
+        )
+        forms = ["", "[2p]", *(["[2n,4p]", "[3p, 1n]", "[1,2]"] if "nodes" in run else [])]
+        if rng.random() < 0.8:
+            run["cmd"] = f"$(LAUNCHER){rng.choice(forms)} {run['cmd']}"
+
+
+# Where Maestro says nothing, we state the ranks, how they are spread, and Slurm's own defaults.
+SPELT_OUT = {"ntasks", "ntasks-per-node", "cpus-per-task", "no-kill"}
+OUR_OWN_NAMES = {"job-name", "output", "error"}
+SRUN = re.compile(r"^srun((?: -[nNc] \d+| --[a-z-]+=\d+| --exclusive)+)", re.MULTILINE)
+LONG_OPTIONS = {"-n": "--ntasks", "-N": "--nodes", "-c": "--cpus-per-task"}
+
+
+def meaning(script):
+    """The header's options, and the rest with those of `srun` in one spelling."""
+
+    def respelt(match):
+        options = re.sub(r"(-[nNc]) ", lambda short: f"{LONG_OPTIONS[short[1]]}=", match[1])
+        return " ".join(["srun", *sorted(options.split())])
+
+    header = {}
+    for line in re.findall(r"^#SBATCH --(.*)\n", script, re.MULTILINE):
+        name, *value = re.split("[= ]", line, maxsplit=1)
+        if name not in OUR_OWN_NAMES:
+            header[name] = " ".join(shlex.split("".join(value)))
+    return header, SRUN.sub(respelt, re.sub(r"#SBATCH .*\n", "", script))
+
+
+def assert_same_scripts(ours, theirs, study):
+    assert ours.keys() == theirs.keys(), study
+    for path in ours:
+        (header, body), (their_header, their_body) = meaning(ours[path]), meaning(theirs[path])
+        header = {
+            name: value for name, value in header.items() if name in their_header or name not in SPELT_OUT
+        }
+        assert (header, body) == (their_header, their_body), f"{study}: {path}"
 
 
 def what_was_written(directory):
@@ -93,7 +148,8 @@ def what_was_written(directory):
         )
         for path in directory.rglob("*.sh")
     }
-    return rows, scripts
+    sweep = yaml.unsafe_load((directory / "meta" / "parameters.yaml").read_text())
+    return (rows, list(sweep.items())), scripts
 
 
 def edges_of(plan):
@@ -127,6 +183,9 @@ def test_instances_workspaces_scripts_and_dependencies_are_maestros(tmp_path, sh
     for seed, (choices, graph) in enumerate(zip(chosen, their_graphs, strict=True)):
         ours = tmp_path / "ours" / str(seed)
         dry_study(new_run("workflow", Options(output=str(ours), **choices), file=f"{seed}.yaml"))
-        assert what_was_written(ours) == what_was_written(tmp_path / "theirs" / str(seed)), f"{seed}.yaml"
+        tables, scripts = what_was_written(ours)
+        their_tables, their_scripts = what_was_written(tmp_path / "theirs" / str(seed))
+        assert tables == their_tables, f"{seed}.yaml"
+        assert_same_scripts(scripts, their_scripts, f"{seed}.yaml")
         their_edges = {(parent, child) for parent in graph.keys() - {"_source"} for child in graph[parent]}
         assert edges_of(load_plan(f"{seed}.yaml", Choices(**choices))) == their_edges, f"{seed}.yaml"

@@ -92,6 +92,8 @@ def test_all_mistakes_come_together_and_nothing_is_created(sos, write, tmp_path)
         ("parameters: {X: [1]}" + STEP, "under 'cross' for every combination"),
         ("parameters: {cross: {X: [1]}, zip: {X: [2]}}" + STEP, "already defined"),
         ("parameters: {cross: {X: {from: 2, to: 1}}}" + STEP, "never gets from 2 to 1"),
+        (f"parameters: {{zip: {{X: {{from: 1, to: 1.{2:028}, factor: 1.{1:028}}}}}}}" + STEP, "never gets"),
+        ("name:\xa0x\n\n# far above" + STEP, "a no-break space stands on line 1"),
         ("env: {variables: {A: $(B), B: $(A)}}" + STEP, "A -> B -> A"),
         ("env: {variables: {A: 1}, labels: {A: 2}}" + STEP, "the name 'A' is taken"),
         ("env: {variables: {OUTPUT_PATH: }}" + STEP, "not empty"),

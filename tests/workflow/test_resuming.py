@@ -77,6 +77,28 @@ def test_an_old_output_does_not_pass_for_a_new_one(pipeline, resume, out):
     assert [path.read_text() for path in (out / ".stale").glob("*/read/copy")] == ["first"]
 
 
+def test_changed_work_starts_in_an_empty_workspace_but_for_its_inputs(run, resume, out):
+    text = NOTE + (
+        "steps:\n  a: {cmd: 'echo 1 >> sum; touch 1.part; mkdir -p ../b; echo given > ../b/in'}\n"
+        "  b: {depends: a, inputs: in, cmd: 'cat ../a/sum >> copy; test -e ../../go'}"
+    )
+    run(text, status=1)
+    assert resume(status=1) == ["b"]
+    assert (out / "b" / "copy").read_text() == "1\n1\n"  # only another attempt
+    assert resume(text.replace("1", "2").replace("echo given > ../b/in", ":"), status=1) == ["a", "b"]
+    assert [path.name for path in out.glob("a/*.part")] == ["2.part"]
+    assert [(out / "b" / name).read_text() for name in ("copy", "in")] == ["2\n", "given\n"]
+    assert [path.read_text() for path in out.glob(".stale/*/a/sum")] == ["1\n"]
+
+
+def test_a_study_that_was_moved_is_not_done_again_in_its_old_place(pipeline, sos, out):
+    moved = out.rename(out.with_name("moved"))
+    assert "Move it back" in sos("resume", "moved", status=2).stderr
+    assert not out.exists()
+    moved.rename(out)
+    sos("resume", "out")
+
+
 def test_workspaces_of_values_that_are_gone_are_moved_aside(pipeline, resume, out):
     assert resume(PIPELINE.replace("[1, 2]", "[2]")) == ["sum"]
     assert (out / "sum" / "all").read_text() == "value 2\n"
@@ -151,6 +173,47 @@ def test_an_interrupted_step_restarts_unless_it_was_edited(
     write("", "go")
     assert resume(text.replace("EDIT", edit)) == ["b"]
     assert (out / "b" / "by").read_text() == f"{expected}\n"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stop_during_post_costs_only_the_post(shell, sos, write, tasks, out, stop):
+    write("""
+        steps:
+          a:
+            cmd: echo cmd | tee -a ran
+            restart: echo restart >> ran
+            post: echo post $SOS_EXEC_EXIT_CODE >> ran; test -e ../../go || { touch up; sleep 600; }
+          b: {depends: a, cmd: cp ../a/ran .}
+    """)
+    process = shell.start_sos("run", "study.yaml", "-o", "out", "-j", 2)
+    wait_until((out / "a" / "up").exists)
+    process.send_signal(stop)
+    process.wait(60)
+    assert tasks()["a"]["state"] == "aborted"
+    write("", "go")
+    sos("resume", "out")
+    assert (out / "b" / "ran").read_text() == "cmd\npost 0\npost 0\n"
+    assert (tasks()["a"]["attempts"], sos("logs", "out", "a", "--stdout").stdout) == (1, "cmd\n")
+
+
+def test_a_job_restarts_after_a_kill_and_is_not_sent_again_for_its_post(shell, sos, write, tasks, out):
+    write("""
+        steps:
+          a:
+            cmd: echo cmd >> ran; touch up; sleep 600
+            restart: echo restart | tee -a ran
+            post: test -e ../../go || { touch up; sleep 600; }
+    """)
+    for command in (["run", "study.yaml", "-o", "out", "-q", "local"], ["resume", "out"]):
+        process = shell.start_sos(*command)
+        wait_until(lambda: (out / "a" / "up").exists() and tasks()["a"]["state"] == "running")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        (out / "a" / "up").unlink()
+    write("", "go")
+    sos("resume", "out")
+    assert (out / "a" / "ran").read_text() == "cmd\nrestart\n"
+    assert tasks()["a"]["job_id"] and sos("logs", "out", "a", "--stdout").stdout == "restart\n"
 
 
 WITH_A_LAZY_JOURNAL = """

@@ -160,3 +160,23 @@ def test_a_failing_generator_is_reported_with_its_line(sos, write, tmp_path):
         assert "rows.py:5: " in stderr and "'Y' has 1 value" in stderr and "Traceback" not in stderr
     assert "--pgen" in sos("run", "study.yaml", "--pargs", "a:b", status=2).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.py", "study.yaml"]
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1,234,567", "2.000", "1.234.567"])
+def test_a_number_that_a_decimal_comma_does_not_explain_is_refused(mistakes, write, cell):
+    write(f"GRID_SIZE;RATE\n0.125;0,5\n1;{cell}\n", "rows.csv")
+    assert f"rows.csv:3: 'RATE' holds {cell}," in mistakes(
+        TABLE_STUDY.format("{file: rows.csv, decimal: ','}")
+    )
+
+
+def test_slips_that_would_quietly_change_a_sweep_get_a_warning(plan_of):
+    unused, literal = plan_of("""
+        parameters:
+          cross:
+            SEED: [1, 2]
+            FILE: [$(SPECROOT)/a, $(SPECROOT)/b, $(date)]
+        steps: {s: {cmd: solve $(FILE) $SEED}}
+    """).warnings
+    assert unused.startswith("study.yaml:3: warning: no step mentions $(SEED)")
+    assert literal.startswith("study.yaml:4: warning: $(SPECROOT) in a parameter's value is left")

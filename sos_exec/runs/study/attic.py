@@ -10,6 +10,7 @@ import re
 from sos_exec.runs.study.directory import writing
 from sos_exec.runs.study.files import declared, matches
 from sos_exec.workflow.plan import STATUS_FILE, Instance, Plan
+from sos_exec.workflow.tokens import Template
 
 _ASIDE = ".stale"  # hidden, so that no step's `*` finds it
 _LOG_ENDING = r"(\.[0-9]+)?\.(out|err)"
@@ -43,18 +44,45 @@ class Attic:
             if is_ours and all(name.endswith(".sh") for name in os.listdir(path)):
                 self.take_workspace(workspace)
 
-    def take_results(self, instance: Instance) -> None:
-        """A funnel may read every log, and an old output would pass for a new one."""
-        workspace, stem = self._plan.workspace(instance), instance.stem
-        if not os.path.isdir(workspace):
+    def take_everything(self, instance: Instance) -> None:
+        """Files that another command made, or that came from other data, would pass for new ones."""
+        workspace, given = self._plan.workspace(instance), self._given(instance)
+        if not given:
+            self._take(workspace)
             return
         for name in os.listdir(workspace):
-            if name.startswith(stem) and re.fullmatch(_LOG_ENDING, name[len(stem) :]):
-                self._take(f"{workspace}/{name}")
-        for output in declared(self._plan, instance, instance.step.outputs):
-            for path in matches(output, self._plan):
-                if path.startswith(f"{workspace}/"):
-                    self._take(path)
+            self._take_unless(f"{workspace}/{name}", given)
+
+    def take_results(self, instance: Instance) -> None:
+        """Before another attempt. A funnel may read every log, and an old output would pass for a new one."""
+        outputs, given = self._inside(instance, instance.step.outputs), self._given(instance)
+        for path in (*self.logs(instance), *outputs):
+            self._take_unless(path, given)
+
+    def logs(self, instance: Instance) -> list[str]:
+        workspace, stem = self._plan.workspace(instance), instance.stem
+        names = os.listdir(workspace) if os.path.isdir(workspace) else ()
+        own = (
+            name for name in names if name.startswith(stem) and re.fullmatch(_LOG_ENDING, name[len(stem) :])
+        )
+        return [f"{workspace}/{name}" for name in own]
+
+    def _given(self, instance: Instance) -> list[str]:
+        """What others have put in its workspace for it."""
+        workspace = self._plan.workspace(instance)
+        clones = (f"{repository.destination}/" for repository in self._plan.repositories)
+        inputs = (f"{path}/" for path in self._inside(instance, instance.step.inputs))
+        return [*inputs, *(path for path in clones if path.startswith(f"{workspace}/"))]
+
+    def _inside(self, instance: Instance, paths: tuple[Template, ...]) -> list[str]:
+        inside = f"{self._plan.workspace(instance)}/"
+        patterns = (path for path in declared(self._plan, instance, paths) if path.startswith(inside))
+        return [path for pattern in patterns for path in matches(pattern, self._plan)]
+
+    def _take_unless(self, path: str, given: list[str]) -> None:
+        own = f"{path}/"
+        if not any(kept.startswith(own) or own.startswith(kept) for kept in given):
+            self._take(path)
 
     def _take(self, path: str) -> bool:
         if not os.path.lexists(path):

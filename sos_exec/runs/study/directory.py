@@ -37,6 +37,15 @@ def refuse_earlier_study(directory: str, run: Run) -> None:
             )
 
 
+def refuse_lost_study(directory: str, run: Run) -> None:
+    """It may only have been moved, and its scripts and results name the old place."""
+    if not os.path.isdir(directory):
+        raise InputError(
+            f"the study of run {run.id} was in {directory}, which is gone. "
+            "Move it back there, or start afresh with `sos-exec run`."
+        )
+
+
 def keep_sources(plan: Plan, generator: str | None) -> None:
     """A copy of the spec and the generator. An edited one goes beside the first, as NAME.2 and so on."""
     with writing(plan.directory):

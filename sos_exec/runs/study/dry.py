@@ -12,6 +12,7 @@ from sos_exec.runs.store import Run
 from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study, writing
 from sos_exec.runs.study.memory import Memory
+from sos_exec.runs.study.meta import write_parameters
 from sos_exec.runs.study.planning import plan_run
 from sos_exec.runs.study.routes import Routes
 from sos_exec.runs.study.status import StatusTable
@@ -35,6 +36,7 @@ def dry_study(run: Run) -> None:
             os.makedirs(f"{plan.directory}/{step.directory}", exist_ok=True)
         for instance in plan.instances:
             _write_scripts(plan, instance, routes)
+    write_parameters(plan)
     StatusTable(plan, {}, "DRYRUN").write()
     print(_describe(plan, routes))
 

@@ -12,6 +12,7 @@ from sos_exec.runs.store import Run, take_directory
 from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study
 from sos_exec.runs.study.memory import Memory, owner, remember
+from sos_exec.runs.study.meta import write_parameters
 from sos_exec.runs.study.planning import journal_steps, plan_run
 from sos_exec.runs.study.resuming import Evidence, Verdict, judge
 from sos_exec.runs.study.routes import Routes
@@ -41,9 +42,7 @@ def prepare(plan: Plan, graph: Graph, evidence: Evidence, memory: Memory, driver
     """Decide what runs, and clear its way. What is stale is recorded as such before any file moves."""
     run, journal = driver.run, driver.journal
     owners = {instance.workspace: owner(plan, instance) for instance in plan.instances}
-    verdict = (
-        judge(plan, graph, driver.history, evidence) if driver.history else Verdict({}, {}, set(), set())
-    )
+    verdict = judge(plan, graph, driver.history, evidence)
     take_directory(run, plan.directory)
     is_generated_now = plan.sweep is not memory.sweep
     keep_sources(plan, run.options.pgen if is_generated_now else None)
@@ -57,6 +56,7 @@ def prepare(plan: Plan, graph: Graph, evidence: Evidence, memory: Memory, driver
     else:
         gone = {workspace: old[0] for workspace, old in memory.owners.items() if owners.get(workspace) != old}
         _clear_away(plan, verdict, gone, driver)
+    write_parameters(plan)
     kept = plan.sweep if run.options.pgen else memory.sweep
     remember(run, Memory(plan.directory, owners, kept))
     return verdict
@@ -83,5 +83,13 @@ def _clear_away(plan: Plan, verdict: Verdict, gone: dict[str, str], driver: Driv
             f"moved {counted(moved, 'workspace')} of instances that no longer exist to {attic.path}"
         )
     for number, instance in enumerate(plan.instances):
-        if not (number in verdict.done or number in verdict.interrupted or number in verdict.in_jobs):
+        if number in verdict.done or number in verdict.continued:
+            continue
+        assert driver.history
+        # Logs without a record are of unknown work, such as what an earlier resume was about to move.
+        if number in verdict.stale or (
+            attic.logs(instance) and not driver.history.task(instance.name).attempts
+        ):
+            attic.take_everything(instance)
+        else:
             attic.take_results(instance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sos_exec.core.graph import Graph
@@ -11,6 +12,7 @@ from sos_exec.runs.history import History
 from sos_exec.runs.records import ACTIVE, Task
 from sos_exec.runs.study.files import Inputs, checksum, missing_output
 from sos_exec.runs.study.memory import owner
+from sos_exec.runs.study.posts import awaits_post
 from sos_exec.workflow.plan import Instance, Plan
 
 
@@ -38,44 +40,63 @@ class Evidence:
         return evidence
 
 
+def in_one_word(evidence: Mapping[str, str]) -> str:
+    return evidence["fingerprint"] + evidence.get("inputs", "")
+
+
 class Verdict(NamedTuple):
     done: dict[int, Task]  # successes that stand
-    stale: dict[int, str]  # results that no longer do, and why
-    interrupted: set[int]  # to go on with `restart`
-    in_jobs: set[int]  # a job may still be at work on them
+    stale: dict[int, str]  # work, finished or not, that no longer does, and why
+    continued: dict[int, Task]  # to go on from its files: with its job, its `post` or its `restart`
 
 
-def judge(plan: Plan, graph: Graph, history: History, evidence: Evidence) -> Verdict:
-    verdict = Verdict({}, {}, set(), set())
-    has_files = os.path.isdir(plan.directory)
+def judge(plan: Plan, graph: Graph, history: History | None, evidence: Evidence) -> Verdict:
+    verdict = Verdict({}, {}, {})
+    if history is None:
+        return verdict
+    sound = []
     for number, instance in enumerate(plan.instances):
         task = history.task(instance.name)
-        if task.job_id and task.state in ACTIVE:
-            verdict.in_jobs.add(number)
-        if not task.attempts or number in verdict.in_jobs:
+        if not (task.attempts or _is_in_job(task)):
             continue
-        change = _change(plan, instance, task, evidence) if has_files else "the study's directory is gone"
-        if task.state == "completed" and not change:
+        if change := _change(plan, instance, task, evidence):
+            verdict.stale[number] = change
+            continue
+        sound.append(number)
+        if task.state == "completed":
             verdict.done[number] = task
-        elif task.state == "completed":
-            verdict.stale[number] = change or ""
-        elif instance.step.restart and not change and (task.interrupted or task.cause == "timeout"):
-            verdict.interrupted.add(number)
+        elif _is_in_job(task) or awaits_post(task) or can_restart(plan, instance, task):
+            verdict.continued[number] = task
 
     undone = (number for number in range(graph.size) if number not in verdict.done)
-    downstream = graph.descendants(undone)
-    for number in sorted(downstream & (verdict.done.keys() | verdict.interrupted)):
+    for number in sorted(graph.descendants(undone).intersection(sound)):
         verdict.done.pop(number, None)
-        verdict.interrupted.discard(number)
+        verdict.continued.pop(number, None)
         verdict.stale[number] = "a step that it depends on runs again"
     return verdict
 
 
+def can_restart(plan: Plan, instance: Instance, task: Task) -> bool:
+    return bool(
+        instance.step.restart
+        and (task.interrupted or task.cause == "timeout")
+        and task.details
+        and not (_is_in_job(task) or awaits_post(task))
+        and os.path.isdir(plan.workspace(instance))
+    )
+
+
+def _is_in_job(task: Task) -> bool:
+    return bool(task.job_id) and task.state in ACTIVE
+
+
 def _change(plan: Plan, instance: Instance, task: Task, evidence: Evidence) -> str | None:
-    before, now = task.details or {}, evidence.of(instance)
-    if before.get("fingerprint") != now["fingerprint"]:
+    if not task.details:  # it never got as far as its script
+        return None
+    now, before = evidence.of(instance), task.details
+    if not before["fingerprint"].startswith(now["fingerprint"]):  # a job's is `in_one_word`
         return "its command or parameters changed"
-    if before.get("inputs") != now.get("inputs"):
+    if in_one_word(before) != in_one_word(now):
         return "an input changed"
     if task.state == "completed" and missing_output(plan, instance):
         return "an output is missing"

@@ -6,28 +6,13 @@ from typing import TYPE_CHECKING
 
 from sos_exec.core.resources import Placement, Policy, Resources
 from sos_exec.engine.commands import Command, CommandSource, Outcome
-from sos_exec.workflow.launch import Launcher
-from sos_exec.workflow.plan import Instance, Plan
-from sos_exec.workflow.tokens import Template
+from sos_exec.runs.study.resuming import in_one_word
+from sos_exec.runs.study.scripts import script_command
 
 if TYPE_CHECKING:
     from sos_exec.runs.jobs.task import JobTask, Wish
     from sos_exec.runs.study.routes import Routes
     from sos_exec.runs.study.work import StudyWork
-
-
-def script_command(
-    plan: Plan, instance: Instance, body: Template, launcher: Launcher | None = None
-) -> Command:
-    """`body` is the step's `cmd`, `restart` or `post`. Without `launcher`, its tokens stay open."""
-    step, workspace = instance.step, plan.workspace(instance)
-    path = plan.script_path(instance, body)
-    log = plan.post_log(instance) if body is step.post else plan.log(instance)
-    # What the kernel would make of the first line, but this also works on a disk mounted noexec.
-    program = (*step.shell.split(None, 1), path)
-    return Command(
-        instance.stem, program, workspace, None, {path: plan.script(instance, body, launcher)}, log
-    )
 
 
 class StepSource(CommandSource):
@@ -77,30 +62,8 @@ class StepSource(CommandSource):
         instance = self._plan.instances[number]
         step = instance.step
         command = script_command(self._plan, instance, self._work.body(number))
-        fingerprint = "".join(self._work.details[number].values())
+        fingerprint = in_one_word(self._work.details[number])
         return JobTask(instance.name, step.name, fingerprint, command, step.description.render(instance.row))
 
     def on_submit(self, index: int, job_id: str | None) -> None:
         self._work.submitted(self.numbers[index], job_id)
-
-
-class PostSource(CommandSource):
-    """The `post` scripts, which run on the master's host and hold no slot."""
-
-    def __init__(self, work: StudyWork) -> None:
-        super().__init__(Resources(), Policy(), on_master=True)
-        self.ended: list[tuple[int, Outcome]] = []  # each instance, and how its last attempt ended
-        self._work = work
-
-    def command(self, index: int, attempt: int, placement: Placement) -> Command:
-        number, outcome = self.ended[index]
-        instance = self._work.plan.instances[number]
-        assert instance.step.post
-        # A script that was stopped may still have exited with 0.
-        status = 0 if outcome.succeeded else outcome.exit_code or 1
-        command = script_command(self._work.plan, instance, instance.step.post)
-        return command._replace(environment={"SOS_EXEC_EXIT_CODE": str(status)})
-
-    def on_end(self, index: int, outcome: Outcome) -> None:
-        if outcome.final:
-            self._work.conclude(*self.ended[index], post=outcome)

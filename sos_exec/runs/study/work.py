@@ -18,17 +18,17 @@ from sos_exec.engine.commands import Outcome
 from sos_exec.runs.records import Task
 from sos_exec.runs.store import Run, take_directory
 from sos_exec.runs.study.attic import Attic
-from sos_exec.runs.study.directory import drop_pid_from_logs, refuse_earlier_study
+from sos_exec.runs.study.directory import drop_pid_from_logs, refuse_earlier_study, refuse_lost_study
 from sos_exec.runs.study.feeding import Feeder
 from sos_exec.runs.study.files import missing_output
 from sos_exec.runs.study.fitting import fit_to_pool
 from sos_exec.runs.study.memory import recall
 from sos_exec.runs.study.planning import plan_run
+from sos_exec.runs.study.posts import PostSource, awaits_post
 from sos_exec.runs.study.preparing import prepare
 from sos_exec.runs.study.restarts import Restarts
-from sos_exec.runs.study.resuming import Evidence
+from sos_exec.runs.study.resuming import Evidence, can_restart
 from sos_exec.runs.study.routes import Routes
-from sos_exec.runs.study.sources import PostSource
 from sos_exec.runs.study.status import StatusTable
 from sos_exec.runs.work import Work
 from sos_exec.workflow.tokens import Template
@@ -45,6 +45,8 @@ class StudyWork(Work):
         self._routes = Routes(run.options)
         if run.options.output and not self._memory.directory:
             refuse_earlier_study(run.options.output, run)
+        elif self._memory.directory and self._memory.owners is not None:
+            refuse_lost_study(self._memory.directory, run)
         self.plan = plan_run(run, file, self._memory, self._routes)
         requests = [(step, request) for step in self.plan.steps for request in self.plan.requests(step)]
         self._pooled = [asker for asker in requests if self._routes.destination(*asker) is None]
@@ -54,7 +56,6 @@ class StudyWork(Work):
         self.restarts = Restarts(run.options.rlimit)
         self._running: set[int] = set()
         self._postponed: dict[str, str] = {}  # by step
-        self._posts = PostSource(self)
         self._status: StatusTable | None = None
 
     def start(self, driver: Driver) -> None:
@@ -69,7 +70,7 @@ class StudyWork(Work):
             self._claim_new_directory()
         plan = self.plan
         self._graph, self._evidence = plan.graph(), Evidence(plan)
-        self._feeder = Feeder(self, self._routes, driver)
+        self._feeder, self._posts = Feeder(self, self._routes, driver), PostSource(self, driver)
         if plan.repositories:
             from sos_exec.runs.study.clones import clone_repositories
 
@@ -77,14 +78,22 @@ class StudyWork(Work):
         if driver.stop_reason:
             return
         verdict = prepare(plan, self._graph, self._evidence, self._memory, driver)
-        self.restarts.due = verdict.interrupted
+        continued = verdict.continued.items()
+        self.restarts.due = {
+            number for number, task in continued if can_restart(plan, plan.instances[number], task)
+        }
+        posts_due = {number: task for number, task in continued if awaits_post(task)}
         self._status = StatusTable(plan, self.restarts.counts)
         for number, task in verdict.done.items():
             self._status.update(number, task)
         driver.notice(f"study directory: {plan.directory}")
 
         # Jobs of the last epoch are given up unless they are asked for before the loop runs again.
-        self._begin(self._graph.start(verdict.done))
+        self._begin(number for number in self._graph.start(verdict.done) if number not in posts_due)
+        for number, task in posts_due.items():
+            self.details[number] = self._evidence.of(plan.instances[number])
+            self._show(number, task._replace(state="running"))
+            self._posts.resume(number, task)
         if not is_new:
             left = {step.name for step in plan.steps if not verdict.done.keys() >= set(step.instances)}
             adjusted = fit_to_pool(plan, [asker for asker in self._pooled if asker[0].name in left], driver)
@@ -151,11 +160,8 @@ class StudyWork(Work):
             self._feeder.release(number)
             self._record(number, outcome._replace(final=False))
             self._feeder.add([number])
-        elif step.post and outcome.cause != "killed" and not self._driver.stop_reason:
-            self._posts.ended.append((number, outcome))
-            self._driver.master.add(self._posts, 1)
-        elif step.post and outcome.succeeded:  # the run is stopping, and without `post` it is no success
-            self._record(number, outcome._replace(cause="killed"))
+        elif step.post and (outcome.succeeded or not (outcome.cause == "killed" or self._driver.stop_reason)):
+            self._posts.follow(number, outcome)
         else:
             self.conclude(number, outcome)
 
