@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.processes import live_processes
+
 FENCE = 4  # short, yet far longer than a loaded machine keeps a process waiting
 QUICK = {"SOS_EXEC_FENCE": FENCE}
 both_launchers = pytest.mark.parametrize("launcher", ["ssh", "paramiko"])
@@ -29,8 +31,10 @@ def tasks_of(shell, home):
 
 def keeper_and_agent(cluster, node):
     """Of the one run there. The keeper is the start-up script's child, and the agent has ZeroMQ's threads."""
-    ours = [process for process in cluster.processes(node) if "remote.entry" in " ".join(process.cmdline())]
-    [agent] = [process for process in ours if process.num_threads() > 1]
+    [agent] = live_processes(
+        lambda process: "remote.entry" in " ".join(process.cmdline()) and process.num_threads() > 1,
+        [process.pid for process in cluster.processes(node)],
+    )
     return agent.parent(), agent
 
 

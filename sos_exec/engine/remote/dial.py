@@ -42,6 +42,8 @@ class Line:
             HEARTBEAT_IVL=int(timing.heartbeat * 1000),
             HEARTBEAT_TIMEOUT=int(timeout * 1000),
             HEARTBEAT_TTL=int(self.blind_time * 1000),  # has the master drop its side too
+            # libzmq neither sends nor times a heartbeat while a write is blocked, so TCP has to give up.
+            TCP_MAXRT=int(timeout * 1000),
             CONNECT_TIMEOUT=1500,  # TCP's own retries soon come too far apart for a short outage
         )
         name = f"inproc://events-{id(self)}"
@@ -51,7 +53,7 @@ class Line:
         self._events = Watched(loop, events, self._on_event, parts=2)
         self.dealer = Watched(loop, dealer, lambda frame: self.on_frame(frame), parts=1)
         if address == TUNNEL:
-            endpoint, self.await_tunnel = _open_tunnel()
+            endpoint, self.await_tunnel = _open_tunnel(self.blind_time)
             dealer.connect(endpoint)
         else:
             dealer.connect(f"tcp://{f'[{address}]' if ':' in address else address}:{ticket.port}")
@@ -119,9 +121,13 @@ def _race(loop: Loop, lines: Sequence[Line], patience: float = _HANDSHAKE_SECOND
     return winner
 
 
-def _open_tunnel() -> tuple[str, Callable[[], object]]:
-    """An endpoint joined to our launcher's stdin and stdout, and a wait for its last bytes to leave."""
+def _open_tunnel(longest_silence: float) -> tuple[str, Callable[[], object]]:
+    """An endpoint joined to our launcher's stdin and stdout, and a wait for its last bytes to leave.
+
+    It closes after `longest_silence`, which libzmq would not notice while a write is blocked.
+    """
     import contextlib
+    import select
     import socket
     import threading
 
@@ -141,7 +147,8 @@ def _open_tunnel() -> tuple[str, Callable[[], object]]:
             threading.Thread(target=outward, args=[connection], daemon=True).start()
             while data:
                 connection.sendall(data)
-                data = os.read(STDIN_FD, CUT)
+                heard = select.select([STDIN_FD], [], [], longest_silence)[0]
+                data = os.read(STDIN_FD, CUT) if heard else b""
             connection.shutdown(socket.SHUT_RDWR)
 
     def outward(connection: socket.socket) -> None:
