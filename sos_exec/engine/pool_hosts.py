@@ -218,6 +218,7 @@ class PoolHosts:
         scheduler = self._master.scheduler
         stuck = bool(self._cluster.complete and scheduler.shapes and not scheduler.lanes.holding)
         stuck = stuck and not any(map(self._cluster.could_fit, scheduler.shapes))
+        stuck = stuck and not (self._fleet and self._fleet.expects_a_return)
         if self._lost and stuck and stuck_before:
             what = "the hosts that are left are too small" if self.links else "every host is lost"
             raise HostError("\n  ".join([what, *(f"{name}: {why}" for name, why in self._lost.items())]))

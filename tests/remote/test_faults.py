@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.remote.support import FENCE, QUICK, keeper_and_agent, lines_of, run_id, tasks_of, write_list
+from tests.support.cluster import SCRIPT
 from tests.support.processes import wait_until
 
 # The lock shows two attempts at once. The first attempt has to be killed: it notes SIGTERM and goes on.
@@ -37,6 +38,31 @@ def test_a_host_that_is_cut_off_stops_its_task_before_it_runs_elsewhere(private_
     assert (tmp_path / "told").exists() and not (tmp_path / "overlap").exists()
     [task] = tasks_of(private_cluster.head, home)
     assert task["state"] == "completed" and task["host"] != victim
+
+
+@pytest.mark.parametrize("interface", [None, "lo"], ids=["direct", "tunnel"])
+def test_a_host_notices_a_cut_although_a_large_result_blocks_its_heartbeats(
+    private_cluster, tmp_path, interface
+):
+    """The call cuts its own host off, which leaves little time for a heartbeat before its result."""
+    script = f"""
+        import os, subprocess, time
+        from sos_exec import Executor
+
+        def cut_and_answer():
+            subprocess.Popen(["bash", "-c", "trap 'touch told; exit' TERM; touch up; sleep 600 & wait"])
+            while not os.path.exists("up"):
+                time.sleep(0.02)
+            subprocess.run([{str(SCRIPT)!r}, "cut", "node2"], check=True)
+            return bytes(20_000_000)
+
+        with Executor("node2:1", interface={interface!r}) as pool:
+            pool.submit(cut_and_answer).result()
+    """
+    run = private_cluster.head.start(["python", "-c", textwrap.dedent(script)], env=QUICK)
+    wait_until((tmp_path / "told").exists, timeout=30)
+    run.send_signal(signal.SIGINT)
+    run.wait(60)
 
 
 @pytest.mark.parametrize("fault", ["freeze the agent", "kill the agent", "kill the keeper"])
@@ -100,6 +126,16 @@ def test_losing_every_host_is_status_3_and_the_run_resumes(private_cluster, tmp_
         == "once\nnode3\n"
     )
     assert lines_of(tmp_path / "first") == ["once"]
+
+
+def test_the_only_host_is_awaited_while_it_starts_again(cluster, tmp_path):
+    task = "echo >> started; test $SOS_EXEC_ATTEMPT = 2 || sleep 600"
+    slow = f"test ! -e started || sleep {FENCE}"
+    words = ("run", write_list(tmp_path, task), "-j", "node1:0", "node2:1", "--prolog", slow)
+    run = cluster.head.start_sos(*words, env=QUICK)
+    wait_until((tmp_path / "started").exists)
+    keeper_and_agent(cluster, "node2")[1].kill()
+    assert (run.wait(60), len(lines_of(tmp_path / "started"))) == (0, 2)
 
 
 def test_a_task_that_keeps_killing_hosts_fails(cluster, tmp_path):

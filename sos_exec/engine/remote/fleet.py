@@ -101,6 +101,10 @@ class Fleet:
         """After `close`: some host never said that it had stopped them."""
         return any(member.may_have_tasks for member in self.members.values())
 
+    @property
+    def expects_a_return(self) -> bool:
+        return any(member.may_return for member in self.members.values())
+
     def queue_login(self, member: Member) -> None:
         self._queued.append(member)
         self.loop.defer(self._start_login)

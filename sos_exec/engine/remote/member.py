@@ -104,6 +104,11 @@ class Member:
         return self._up or self._left_running
 
     @property
+    def may_return(self) -> bool:
+        """It was lost, but has not yet failed to start again."""
+        return self._was_ever_up and not self._up and not self._failures
+
+    @property
     def stopped(self) -> bool:
         return self._link is None
 
