@@ -37,15 +37,32 @@ def command(check: bool, as_json: bool, **values: Any) -> None:
     """
     options = given_options(values)
     choice = choose_hosts(options.hosts, os.environ)
+    reports: list[HostReport] = []
+    if check:
+        choice, reports = _check_from_first_host(options, choice)
     for notice in choice.allocation.notices if choice.allocation else ():
         click.echo(f"sos-exec: {notice}", err=True)
-    reports = _check(options, choice) if check else []
     if as_json:
         print(json.dumps(hosts_json(choice, reports)))
     else:
         print("\n".join(check_lines(reports) if check else hosts_lines(choice)))
     if any(report.problems for report in reports):
         sys.exit(HostError.exit_status)
+
+
+def _check_from_first_host(options: Options, choice: HostChoice) -> tuple[HostChoice, list[HostReport]]:
+    """As a run would. If that host cannot start, all are tried from here, to report on the others too."""
+    from sos_exec.cli.launching import choose_or_move
+    from sos_exec.engine.remote.check import Problem
+    from sos_exec.engine.remote.diagnosis import StartError
+
+    try:
+        choice = choose_or_move(options)
+    except StartError as error:
+        first, *others = _check(options, choice)
+        problems = first.problems or (Problem(error.problem, error.remedy, error.evidence),)
+        return choice, [first._replace(problems=problems), *others]
+    return choice, _check(options, choice)
 
 
 def _check(options: Options, choice: HostChoice) -> list[HostReport]:

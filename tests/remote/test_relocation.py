@@ -1,6 +1,7 @@
 """The first host is the master, wherever the command is typed."""
 
 import fcntl
+import json
 import os
 import random
 import signal
@@ -107,6 +108,21 @@ def test_a_detached_run_outlives_its_relay(cluster, tmp_path):
     run = cluster.head.sos("run", commands, "-j", "node2:1", "--detach").stdout.strip()
     (tmp_path / "go").touch()
     cluster.head.sos("wait", run)
+
+
+def test_hosts_are_checked_from_the_first_host(cluster):
+    def check(*hosts, status):
+        printed = cluster.head.sos("hosts", "--check", "--json", "-j", *hosts, status=status).stdout
+        return [(host["check"]["login"], host["check"]["route"]) for host in json.loads(printed)["hosts"]]
+
+    assert check("node2", "node3", status=0) == [("local", "local"), ("ssh", "10.77.0.2")]
+    assert check("nowhere", "node3", status=3) == [("failed", None), ("ssh", "10.77.0.1")]
+
+
+def test_a_run_that_needs_no_input_leaves_it_to_the_callers_loop(cluster, tmp_path):
+    write_list(tmp_path, "echo $WORD")
+    loop = "while read WORD; do WORD=$WORD sos-exec run list.txt -j node2:1; done"
+    assert cluster.head.run(loop, input="one\ntwo\n").stdout == "one\ntwo\n"
 
 
 def test_a_first_host_that_cannot_start_is_explained(cluster, tmp_path):

@@ -12,7 +12,7 @@ from sos_exec.hosts.host import Host
 HOSTS_VARIABLE = "SOS_EXEC_MOVED_HOSTS"
 
 
-def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings, with_input: bool = True) -> int:
+def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings, with_input: bool) -> int:
     """Run `sos-exec ARGV` on the first host, relaying streams and signals, and return its exit status.
 
     Relaying stdin consumes it, read or not: without `with_input` it is left for a `while read` loop.
