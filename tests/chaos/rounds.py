@@ -53,9 +53,8 @@ class Round:
         if len(nodes) > 2 and random.random() < 0.5:
             hosts[0] = f"{nodes[0]}:0"
         outsiders = [node for node in reachable if node not in nodes]
-        node = (
-            outsiders[0] if outsiders and random.random() < 0.4 else nodes[0]
-        )  # the master moves from there
+        # Typed on an outsider, the master moves to the first host.
+        node = outsiders[0] if outsiders and random.random() < 0.4 else nodes[0]
         route = random.choice(ROUTES)
         self._has_moved |= node != nodes[0]
         self._nodes, self._began = {node, nodes[0]}, time.monotonic()
@@ -99,6 +98,8 @@ class Round:
                 self.problem(wrong)
         elif not self._is_explained(status, tasks, stderr):
             self.problem(f"no fault explains status {status}:\n{stderr[-2000:]}")
+            self.finished = True
+        elif self._has_moved and not run:  # it may yet begin there, so another needs other locks
             self.finished = True
 
     def _is_explained(self, status, tasks, stderr):

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.remote.support import QUICK, lines_of, run_id, write_list
 from tests.remote.test_faults import STUBBORN
 from tests.support.processes import wait_until
@@ -41,9 +43,10 @@ steps:
     assert sorted(notes) == list(range(1, 201))
 
 
-def test_the_children_of_a_lost_parent_are_stopped_on_other_hosts(cluster, tmp_path):
+@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"], ids=["worker", "host"])
+def test_the_children_of_a_lost_parent_are_stopped_on_other_hosts(cluster, tmp_path, victim):
     """Nobody wants their results, and they would hold their slots against the parent's next attempt."""
-    (tmp_path / "nested.py").write_text("""
+    (tmp_path / "nested.py").write_text(f"""
 import os, signal, time
 from sos_exec import futures
 
@@ -58,13 +61,16 @@ def parent():
     futures.submit(child)
     while not os.path.exists("child"):
         time.sleep(0.02)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill({victim}, signal.SIGKILL)
+    time.sleep(600)
 
 if __name__ == "__main__":
     print(futures.submit(parent).result(), flush=True)
     time.sleep(600)
 """)
-    run = cluster.head.start_sos("run", "nested.py", "--retries", "1", "-j", "node1:1", "node2:1", env=QUICK)
+    run = cluster.head.start_sos(
+        "run", "nested.py", "--retries", "1", "-j", "node1:0", "node2:1", "node3:1", env=QUICK
+    )
     assert run.stdout.readline() == "0\n"
     [(node, pid)] = map(str.split, wait_until(lambda: lines_of(tmp_path / "child")))
     wait_until(lambda: cluster.on(node).run(["kill", "-0", pid], status=None).returncode, timeout=20)
