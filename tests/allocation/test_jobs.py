@@ -242,6 +242,24 @@ steps:
     assert Counter(re.findall(r"of 4 on (\w+)", jobs.read("ranks"))) == {first: 2, "node3": 2}
 
 
+def test_open_mpi_launches_share_no_session_directory_and_leave_none(jobs, mpi_hello):
+    (jobs.directory / "study.yaml").write_text(f"""
+steps:
+  wide:
+    resources: {{nodes: 2, tasks: 4}}
+    cmd: |
+      rank='{mpi_hello} >&2 && test -d $OMPI_FILE_LOCATION && echo $OMPI_FILE_LOCATION | cut -d/ -f1-4'
+      $(LAUNCHER)[2n,2p] sh -c "$rank" >{jobs.directory}/left &
+      $(LAUNCHER)[2n,2p] sh -c "$rank" >{jobs.directory}/right
+      wait $!
+""")
+    jobs.hosts.head.sos("run", "study.yaml", "-j", "2", "node3:2")
+    (left,), (right,) = (set(jobs.read(side).split()) for side in ("left", "right"))
+    assert left != right
+    check = f"test ! -e {left} -a ! -e {right}"
+    wait_until(lambda: not jobs.hosts.head.run(f"{check} && ssh node3 {check}", status=None).returncode)
+
+
 def test_a_stored_command_launches_a_rank_on_every_slot(jobs, mpi_hello):
     script = f"sos-exec execute $(sos-exec submit --hold -- '$(LAUNCHER) {mpi_hello}')"
     out, _ = jobs.run("sbatch", script)

@@ -141,10 +141,8 @@ def test_a_single_rank_needs_no_mpi(launchers, launch):
 def test_a_single_rank_uses_a_launcher_that_is_named_and_installed(launchers, tools):
     tools.add("mpirun")
     launcher = launchers().placed(Resources(), (Share("alias", 1, 1),), {})
-    assert (launcher(Launch()), launcher(Launch(1, 1, "mpirun"))) == (
-        "",
-        "mpirun -n 1 --host localhost:1 --bind-to none",
-    )
+    assert launcher(Launch()) == ""
+    assert launcher(Launch(1, 1, "mpirun")).endswith(" mpirun -n 1 --host localhost:1 --bind-to none")
 
 
 APRUN = """\

@@ -37,6 +37,8 @@ launchers:
                 default: none}
       mca: {type: mapping}
     environment:
+      # Launches of version 4 share a directory on each host, and one fails if two make or remove it at once.
+      - OMPI_MCA_orte_top_session_dir=/dev/shm/ompi.{unique}
       # Version 4, then 5. Its own idea of the job's slots is a rank for each task or chunk, not for each core.
       - {when: system, words: ["OMPI_MCA_ras=^slurm,tm,gridengine,lsf", OMPI_MCA_plm=rsh,
                                "PRTE_MCA_ras=^slurm,pbs,gridengine,lsf", PRTE_MCA_plm=ssh]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from sos_exec.systems.mpi.recipe import TYPES, Parameter, Recipe, Values
 VALUES = (
     *("ranks", "nodes", "cores", "threads", "gpus", "gpus_per_rank", "ranks_per_host"),
     *("hosts", "host_ranks", "rank_hosts", "placed", "uneven", "several_hosts"),
-    *("system", "component", "rsh", "tools"),
+    *("system", "component", "rsh", "tools", "unique"),
 )
 KEYS = ("program", "version", "parameters", "environment", "before", "arguments")
 
@@ -182,6 +183,7 @@ def _layout_values(layout: Layout) -> dict[str, Any]:
         "host_ranks": layout.host_ranks,
         "rank_hosts": ",".join(share.host for share in shares for _ in range(share.ranks)),
         "placed": bool(shares),
+        "unique": shares and os.urandom(8).hex(),
         "uneven": bool(shares) and per_host is None,
         "several_hosts": len(shares) > 1,
     }
