@@ -68,6 +68,10 @@ def _split(line: str) -> list[str]:
         raise InputError(f"a line can hold at most {LONGEST_LINE:,} characters: put one host on each")
     if "\x1b" in line:
         raise InputError("it holds terminal colour codes: write the file again without colour")
+    if re.match(r"""[^#"']*\b(python|prolog|workdir)=[^\s#"']+#""", line, re.IGNORECASE):
+        raise InputError(
+            "# would cut this value short: put the value in quotation marks, or a space before #"
+        )
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split = True
     lexer.whitespace += "\u00a0\ufeff\f\v"  # pasted from a page, or left by joining two files

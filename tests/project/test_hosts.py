@@ -115,6 +115,7 @@ def test_a_comment_may_be_in_any_encoding():
         ("a\npython=/bin/python", "hosts:2: 'python=/bin/python': python= must follow a host"),
         ("a prolog='module load", "not closed"),
         ("a prolog=module load gcc", "quotation marks"),
+        ("a workdir=/scratch/run#2", "# would cut this value short"),
         ("a prolog= python=/bin/python", "needs a value"),
         ("a mem=4", "needs a unit"),
         ("a:2 slots=4", "set twice"),

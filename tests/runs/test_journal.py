@@ -1,6 +1,7 @@
 """The journal's format, and what damage costs."""
 
 import json
+import os
 import random
 import shutil
 import tracemalloc
@@ -96,7 +97,7 @@ def test_zeros_lose_only_the_records_they_touch(run, written):
 def test_fuzzed_journals_never_crash_or_invent_a_record(run, written):
     path, data, _ = written
     sound = {task.name: task for task in History(run).tasks()}
-    for seed in range(500):
+    for seed in range(250 * int(os.environ.get("SOS_TEST_FUZZ_SEEDS", "2"))):
         rng = random.Random(seed)
         damaged = bytearray(data)
         for _ in range(rng.randint(1, 5)):
@@ -109,6 +110,7 @@ def test_fuzzed_journals_never_crash_or_invent_a_record(run, written):
         history = History(run)
         assert all(task.state == "pending" or task == sound[task.name] for task in history.tasks()), seed
         assert all(task == sound[task.name] for task in history.attempts()), seed
+        assert sum(history.counts().values()) == len(list(history.tasks())), seed
         assert summarise(run)[0] == "aborted" or not history.began
 
 

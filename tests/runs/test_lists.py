@@ -111,6 +111,12 @@ def test_fail_fast_stops_what_runs_and_starts_nothing(sos, tmp_path):
     assert [path.name for path in tmp_path.glob("started.*")] == ["started.1"]
 
 
+def test_commands_sent_to_the_background_get_one_warning(sos, tmp_path):
+    name = write_list(tmp_path, "echo \\&", "true && true", "true & ", "true &")
+    (warning,) = sos("run", name, "-j", "1", "--quiet").stderr.splitlines()
+    assert "task 3 ends in &" in warning
+
+
 def test_shell_and_throttle(sos, tmp_path):
     alone = "mkdir alone && sleep 0.05 && rmdir alone && echo ${BASH_VERSION:-not bash}"
     result = sos("run", write_list(tmp_path, *[alone] * 4), "-j", "4", "--shell", "dash", "--throttle", "1")

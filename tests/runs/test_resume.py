@@ -3,7 +3,9 @@
 import os
 import resource
 import signal
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -163,6 +165,37 @@ def test_a_stream_runs_up_to_its_bad_line(sos):
     result = sos("run", "-", "-k", input="echo one\necho two\necho \0\necho four\n", status=1)
     assert result.stdout == "one\ntwo\n" and "standard input:3: holds a NUL" in result.stderr
     assert sos("resume", only_run().id, status=1).stdout == "one\ntwo\n"
+
+
+def test_a_stream_whose_connection_is_reset_does_not_pass_for_complete(shell):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        process = shell.start_sos("run", "-", stdin=theirs)
+        ours.sendall(b"echo one\necho cut sho")
+        assert process.stdout.readline() == "one\n"
+        theirs.sendall(b"unread, so that closing resets")
+    stdout, stderr = process.communicate()
+    assert (process.returncode, stdout) == (1, "") and "cannot read standard input" in stderr
+
+
+NOTING_SYNCS = """
+import os
+from sos_exec.cli.main import main
+from sos_exec.runs import stopping
+stopping._SYNC_EVERY = 0
+os.fdatasync = lambda fd: print(os.path.basename(os.readlink(f"/proc/self/fd/{fd}")), flush=True)
+main()
+"""
+
+
+def test_all_that_a_resume_needs_reaches_the_disk_before_the_journal(shell, tmp_path):
+    name = write_list(tmp_path, "echo kept >&2", GATED)
+    process = shell.start([sys.executable, "-c", NOTING_SYNCS, "run", name, "-j", "1"])
+    synced = (line.strip() for line in process.stdout)
+    assert "stderr.1" in synced
+    assert [next(synced) for _ in range(3)] == ["commands", "run.json", "journal"]
+    (tmp_path / "go").touch()
+    assert process.wait() == 0
 
 
 def test_a_stream_that_was_cut_off_never_passes_for_complete(shell, sos):

@@ -6,6 +6,7 @@ import os
 from array import array
 from typing import TYPE_CHECKING
 
+from sos_exec.core.errors import InputError
 from sos_exec.core.resources import Placement, Resources
 from sos_exec.core.words import counted
 from sos_exec.engine.commands import Command, CommandSource, Outcome
@@ -38,6 +39,7 @@ class ListWork(Work, CommandSource):
         self._held: dict[int, Output] = {}  # by position, for --keep-order
         self._next_to_print = 0
         self._planned = -1
+        self._warned_of_background = False
         self._feeding = False
 
     def start(self, driver: Driver) -> None:
@@ -120,6 +122,12 @@ class ListWork(Work, CommandSource):
     def attempt_of(self, number: int, text: str, attempt: int) -> Command:
         """The engine counts attempts from the start of this epoch, and the user from that of the run."""
         name = str(number)
+        if text.rstrip().endswith("&") and not self._warned_of_background and not text.endswith("\\&"):
+            self._warned_of_background = True
+            self._driver.warn(
+                f"task {name} ends in &, so it counts as done at once, and is stopped when the run ends. "
+                "Remove the &"
+            )
         if earlier := self._driver.earlier_attempts.get(name):
             return Command(name, text, environment={"SOS_EXEC_ATTEMPT": str(earlier + attempt)})
         return Command(name, text)
@@ -184,7 +192,10 @@ class ListWork(Work, CommandSource):
             data = os.read(self._stream, BLOCK)
         except BlockingIOError:
             return
-        self._order.extend(self._table.append(self._lines.feed(data)))
+        except OSError as error:  # a connection that was reset, or a terminal that has gone
+            data, self._lines.problem = b"", InputError(f"cannot read standard input: {error.strerror}")
+        else:
+            self._order.extend(self._table.append(self._lines.feed(data)))
         self._journal.tally.sizes[""] = len(self._order)
         if problem := self._lines.problem:
             if not self._order:
