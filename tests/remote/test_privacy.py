@@ -62,6 +62,16 @@ def test_no_key_or_variable_is_in_an_argument_list_or_a_file(cluster, tmp_path, 
     assert stat.S_IMODE(home.stat().st_mode) == 0o700
 
 
+def test_silent_connections_do_not_use_up_the_masters_descriptors(cluster, tmp_path):
+    write_list(tmp_path, "touch started; until [ -e go ]; do sleep 0.05; done", "head -c 2000000 /dev/zero")
+    run = cluster.head.start("ulimit -Sn 400; exec sos-exec run list.txt -j node1:0 node2:1")
+    wait_until((tmp_path / "started").exists)
+    port = cluster.head.run("ss -Hltn 'not sport = :22'").stdout.split()[3].rpartition(":")[2]
+    connect = f"for n in $(seq 600); do exec {{fd}}<>/dev/tcp/node1/{port}; done; read -n1 -u$fd"
+    cluster.on("node3").start(f"{connect}; touch go; exec sleep 600")
+    assert (len(run.communicate(timeout=60)[0]), run.returncode) == (2_000_000, 0)
+
+
 def test_bash_does_not_quote_the_keys_when_python_is_killed(tmp_path):
     (python := tmp_path / "python").write_text("#!/bin/sh\nkill -KILL $$\n")
     python.chmod(0o755)

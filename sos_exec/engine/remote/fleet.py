@@ -24,6 +24,7 @@ from sos_exec.hosts.host import Host
 
 _LOGINS_AT_ONCE = 64  # more would only slow each other down, and run into ssh's time limit
 _SPARE_DESCRIPTORS = 64 + _LOGINS_AT_ONCE + DESCRIPTOR_BUDGET
+_STRANGERS = 65536  # libzmq accepts any connection, and keeps a silent one for 30 s
 
 
 class Listener(Protocol):
@@ -157,6 +158,6 @@ def _reserve_descriptors(hosts: int) -> int:
             f"{hosts} hosts need {needed} open files, but the limit is {hard}. "
             "Have the hard limit raised (ulimit -Hn), or use fewer hosts."
         )
-    if soft < (wanted := 4 * hosts + _SPARE_DESCRIPTORS):
+    if soft < (wanted := 4 * hosts + _SPARE_DESCRIPTORS + _STRANGERS):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
     return hard - needed
