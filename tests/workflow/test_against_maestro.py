@@ -122,7 +122,9 @@ def meaning(script):
     for line in re.findall(r"^#SBATCH --(.*)\n", script, re.MULTILINE):
         name, *value = re.split("[= ]", line, maxsplit=1)
         if name not in OUR_OWN_NAMES:
-            header[name] = " ".join(shlex.split("".join(value)))
+            header[name] = " ".join(shlex.split("".join(value))).replace(
+                "'", " "
+            )  # we put no quote in a header
     return header, SRUN.sub(respelt, re.sub(r"#SBATCH .*\n", "", script))
 
 

@@ -187,10 +187,18 @@ def test_declared_files_must_exist(run, tasks):
           next: {cmd: "true", depends: lazy}
           needy: {cmd: "true", inputs: [data.csv]}
           many: {cmd: "touch a.dat 'b[1]'", outputs: ["*.dat", "b[1]"]}
+          again: {cmd: "test -e tried || { touch tried half; false; }", outputs: half, retries: 1}
         """,
         status=1,
     )
-    assert [task["state"] for task in tasks().values()] == ["failed", "skipped", "failed", "completed"]
+    assert [task["state"] for task in tasks().values()] == [
+        "failed",
+        "skipped",
+        "failed",
+        "completed",
+        "failed",
+    ]
+    assert "again/half" in result.stderr
     assert "lazy/result.txt" in result.stderr and "$(SPECROOT)" in result.stderr
 
 
@@ -326,6 +334,7 @@ def test_a_slurm_study_has_maestros_file_names(batch_cluster, write, out, status
         batch: {type: slurm, queue: main}
         study:
           - {name: job, run: {cmd: $(LAUNCHER) hostname, nodes: 2, procs: 2}}
+          - {name: own, run: {cmd: srun hostname, procs: 6}}
           - {name: after, run: {cmd: cat $(job.workspace)/job.out > hosts, depends: [job]}}
     """)
     batch_cluster.head.sos("run", "study.yaml", "-o", "out")
@@ -334,6 +343,7 @@ def test_a_slurm_study_has_maestros_file_names(batch_cluster, write, out, status
     assert sorted(os.listdir(out / "job")) == ["job.err", "job.out", "job.slurm.sh"]
     assert batch_cluster.head.sos("logs", "out", "job", "--stdout").stdout == hosts
     assert status_rows()["job"]["Job ID"].isdecimal()
+    assert len((out / "own" / "own.out").read_text().split()) == 6  # more than one host holds
 
 
 def test_a_step_as_large_as_an_uneven_allocation_runs_there(batch_cluster, write, out):

@@ -54,10 +54,17 @@ class Attic:
             self._take_unless(f"{workspace}/{name}", given)
 
     def take_results(self, instance: Instance) -> None:
-        """Before another attempt. A funnel may read every log, and an old output would pass for a new one."""
-        outputs, given = self._inside(instance, instance.step.outputs), self._given(instance)
-        for path in (*self.logs(instance), *outputs):
-            self._take_unless(path, given)
+        """Before it starts over. A funnel may read every log."""
+        for path in self.logs(instance):
+            self._take(path)
+        self.take_outputs(instance)
+
+    def take_outputs(self, instance: Instance) -> None:
+        """Before any further attempt, or an old output would pass for a new one."""
+        if outputs := self._inside(instance, instance.step.outputs):
+            given = self._given(instance)
+            for path in outputs:
+                self._take_unless(path, given)
 
     def logs(self, instance: Instance) -> list[str]:
         workspace, stem = self._plan.workspace(instance), instance.stem

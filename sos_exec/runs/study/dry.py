@@ -11,6 +11,7 @@ from sos_exec.core.words import counted
 from sos_exec.runs.store import Run
 from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study, writing
+from sos_exec.runs.study.fitting import reserved_in_job
 from sos_exec.runs.study.memory import Memory
 from sos_exec.runs.study.meta import write_parameters
 from sos_exec.runs.study.planning import plan_run
@@ -52,6 +53,7 @@ def _write_scripts(plan: Plan, instance: Instance, routes: Routes) -> None:
         path, header = plan.script_path(instance, body), ""
         if destination and body is not step.post:
             job = destination.job._replace(name=instance.stem, comment=step.description.render(instance.row))
+            job = job._replace(nodes=job.nodes or reserved_in_job(plan, request).nodes)
             header = destination.site.header(job, path)
         text = plan.script(instance, body, routes.unplaced_launcher(step, request), header)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777), "wb", 0) as file:

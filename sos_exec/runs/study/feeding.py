@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sos_exec.core.resources import Resources
-from sos_exec.runs.study.fitting import reserved_for
+from sos_exec.runs.study.fitting import reserved_for, reserved_in_job
 from sos_exec.runs.study.routes import Routes
 from sos_exec.runs.study.sources import StepSource
 
@@ -84,7 +84,7 @@ class Feeder:
         if key not in self._by_request:
             is_job = self._routes.destination(step, request) is not None
             need = reserved_for(request)
-            need = need if is_job else self._adjusted.get(need, need)
+            need = reserved_in_job(self._work.plan, request) if is_job else self._adjusted.get(need, need)
             # A job's walltime is its scheduler's to enforce.
             policy = request.policy if is_job else request.policy._replace(timeout=request.time_limit)
             walltime = None if is_job else request.walltime

@@ -27,6 +27,14 @@ def reserved_for(request: Request) -> Resources:
     return resources._replace(nodes=0)
 
 
+def reserved_in_job(plan: Plan, request: Request) -> Resources:
+    """Maestro leaves the hosts to the scheduler, and its studies often call `srun` themselves."""
+    need = reserved_for(request)
+    if plan.maestro_shape and need.ranks > 1 and not request.launches:
+        return request.resources
+    return need
+
+
 def fit_to_pool(
     plan: Plan, requests: list[tuple[Step, Request]], driver: Driver
 ) -> dict[Resources, Resources]:

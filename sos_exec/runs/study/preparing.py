@@ -78,6 +78,8 @@ def _clear_away(plan: Plan, verdict: Verdict, gone: dict[str, str], driver: Driv
         driver.notice(f"{counted(len(verdict.stale), 'instance')} in all will run again")
 
     attic = Attic(plan, str(journal.epoch))
+    if verdict.stale:
+        driver.notice(f"the earlier files of what runs again are in {attic.path}")
     if moved := sum(map(attic.take_workspace, gone)):
         driver.notice(
             f"moved {counted(moved, 'workspace')} of instances that no longer exist to {attic.path}"

@@ -70,6 +70,7 @@ class StudyWork(Work):
             self._claim_new_directory()
         plan = self.plan
         self._graph, self._evidence = plan.graph(), Evidence(plan)
+        self._attic = Attic(plan, str(self._journal.epoch))
         self._feeder, self._posts = Feeder(self, self._routes, driver), PostSource(self, driver)
         if plan.repositories:
             from sos_exec.runs.study.clones import clone_repositories
@@ -156,6 +157,8 @@ class StudyWork(Work):
             self._record(number, outcome)
             if outcome.cause == "lost":
                 self.clear_workspace(number)
+            elif number not in self.restarts.due:
+                self._attic.take_outputs(instance)
         elif restarts:
             self._feeder.release(number)
             self._record(number, outcome._replace(final=False))
@@ -168,7 +171,7 @@ class StudyWork(Work):
     def clear_workspace(self, number: int) -> None:
         """It starts over, through no wish of the user's, unless its `restart` is to go on from there."""
         if number not in self.restarts.due:
-            Attic(self.plan, str(self._journal.epoch)).take_results(self.plan.instances[number])
+            self._attic.take_results(self.plan.instances[number])
 
     def conclude(self, number: int, outcome: Outcome, post: Outcome | None = None) -> None:
         instance = self.plan.instances[number]
