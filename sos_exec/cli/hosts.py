@@ -70,11 +70,12 @@ def _check(options: Options, choice: HostChoice) -> list[HostReport]:
 
     from sos_exec.engine.remote.check import check_hosts
     from sos_exec.runs.recording import pool_settings
-    from sos_exec.runs.store import home, storing
+    from sos_exec.runs.store import storing
+    from sos_exec.systems.config import home_directory
 
     settings = pool_settings(options, choice, os.getcwd())
-    with storing(home()):
-        os.makedirs(home(), 0o700, exist_ok=True)
-        private = tempfile.TemporaryDirectory(prefix="check-", dir=home())
+    with storing(home_directory()):
+        os.makedirs(home_directory(), 0o700, exist_ok=True)
+        private = tempfile.TemporaryDirectory(prefix="check-", dir=home_directory())
     with private:
         return check_hosts(choice.hosts, settings._replace(private_directory=private.name))

@@ -62,9 +62,6 @@ def command_text(run: Run) -> str:
     return run.arguments[0] if len(run.arguments) == 1 else shlex.join(run.arguments)
 
 
-home = home_directory
-
-
 @contextlib.contextmanager
 def storing(path: str) -> Iterator[None]:
     """Turns a failed write under `path` into an error that the user can act on."""
