@@ -1,6 +1,7 @@
 """What must hold on every execution system, seen through the command line."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -101,5 +102,5 @@ def test_an_unreachable_scheduler_is_not_a_finished_job(scheduler):
     refusal = scheduler.sos("submit", "-q", "it", "--", "true", env=env, status=None)
     assert refusal.returncode == (2 if scheduler.settings["type"] == "custom" else 3)
     assert refusal.stdout == ""
-    assert "connect" in refusal.stderr.lower() or "qmaster" in refusal.stderr
+    assert re.search("(?i)connect|qmaster|LIM is down", refusal.stderr)
     assert len(list(scheduler.home.glob("runs/*"))) == 1

@@ -13,6 +13,11 @@ import queue_core as core
 
 dialect, command, *arguments = sys.argv[1:]
 COLUMNS = "jobid stat exit_reason pend_reason delimiter='|'"
+DOWN = {
+    "lsf": "Cannot connect to LSF. Please wait ...\nLSF is down. Please wait ...",
+    "openlava": "OpenLava daemon (LIM) not responding ... still trying\n"
+    "Failed in an LSF library call: LIM is down; try later",
+}
 REASONS = {
     "cancel": "TERM_OWNER: job killed by owner",
     "walltime": "TERM_RUNLIMIT: job killed after reaching LSF run time limit",
@@ -91,5 +96,6 @@ def bkill():
 
 core.log_call(command, os.environ.get("LSF_ENVDIR", ""))
 if core.is_down():
-    core.fail("Cannot connect to LSF. Please wait ...\nLSF is down. Please wait ...", 255)
+    assert "LSB_NTRIES" in os.environ or "DRMAA_LIBRARY_PATH" in os.environ, "it would try for ever"
+    core.fail(DOWN[dialect], 255)
 {"bsub": bsub, "bjobs": bjobs, "bkill": bkill}[command]()

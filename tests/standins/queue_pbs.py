@@ -46,9 +46,9 @@ def cpus_and_lines(resources):
 
 
 def qsub():
-    if len(arguments) != 1:
-        core.fail("usage: qsub [options] [script]", 2)
-    script = Path(arguments[0]).read_text()
+    *flags, path = arguments
+    assert flags == ([] if TORQUE else ["-f"]), "OpenPBS would leave a daemon, and Torque tolerate faults"
+    script = Path(path).read_text()
     words = [word for line in core.directives(script, "#PBS") for word in shlex.split(line)]
     try:
         pairs, rest = getopt.getopt(words, "N:S:o:j:q:A:l:h" + "n" * TORQUE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -18,11 +19,14 @@ class Lsf(System):
     recipe = "lsf"
 
     def environment(self) -> dict[str, str]:
-        return {"LSB_DJOB_RTASK_GONE_ACTION": "IGNORE_TASKCRASH"}  # or one lost agent ends the job
+        return {
+            "LSB_DJOB_RTASK_GONE_ACTION": "IGNORE_TASKCRASH",  # or one lost agent ends the job
+            "LSB_NTRIES": os.environ.get("LSB_NTRIES", "2"),  # or its commands wait for ever for the master
+        }
 
     def submit(self, job: Job, script: str, options: Sequence[str]) -> str:
         # bsub reads #BSUB lines only from its input.
-        return call("bsub", stdin=script).job_id(r"Job <(\d+)>", down=_DOWN, busy=_BUSY)
+        return _call("bsub", stdin=script).job_id(r"Job <(\d+)>", down=_DOWN, busy=_BUSY)
 
     def status(self, ids: Sequence[str]) -> dict[str, JobStatus]:
         reply = _call("bjobs", "-noheader", "-o", _COLUMNS, *ids)
@@ -36,10 +40,10 @@ class Lsf(System):
         _call("bkill", *ids).checked(_GONE)
 
 
-def _call(*argv: str) -> Reply:
+def _call(*argv: str, stdin: str = os.devnull) -> Reply:
     """A slow master is announced on stderr, and may still answer after that."""
-    reply = call(*argv)
-    answer = re.sub(r"(?m)^.*Please wait.*\n?", "", reply.stderr)
+    reply = call(*argv, stdin=stdin)
+    answer = re.sub(r"(?m)^.*(?:Please wait|still trying).*\n?", "", reply.stderr)
     return reply._replace(stderr=answer) if answer.strip() else reply
 
 

@@ -17,13 +17,15 @@ _WALLTIME = {"Exit_status": "-29", "exit_status": "-11"}  # OpenPBS's key and co
 
 
 class Pbs(System):
-    """Either dialect: only the header differs, and qstat tells which is wanted."""
+    """Either dialect: qstat tells which is wanted."""
 
     def header_recipe(self) -> str | None:
         return self.recipe or _dialect()
 
     def submit(self, job: Job, script: str, options: Sequence[str]) -> str:
-        return call("qsub", script).job_id(r"^\d+(?:\.\S+)?$", down=_DOWN, busy=_BUSY)
+        # Without -f, OpenPBS's qsub leaves a copy of itself running. To Torque it means something else.
+        foreground = ["-f"] if self.header_recipe() == "openpbs" else []
+        return call("qsub", *foreground, script).job_id(r"^\d+(?:\.\S+)?$", down=_DOWN, busy=_BUSY)
 
     def status(self, ids: Sequence[str]) -> dict[str, JobStatus]:
         # The text form, since Torque has no JSON and -x means something else there.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sos_exec.systems.batch.system import Busy, Refused, Unreachable
 
-PATIENCE = 120.0  # LSF's commands retry for ever while its master is away
+PATIENCE = 120.0  # a busy scheduler can take a minute, and some commands never give up
 _PLAIN_PATH = re.compile(r"[\w/.+-]+", re.ASCII)
 
 
@@ -71,8 +71,11 @@ def call(*argv: str, stdin: str = os.devnull, drop: str | tuple[str, ...] = ()) 
                 cwd=None if is_plain(os.getcwd()) else "/",  # it ends up in the job's attributes
                 timeout=PATIENCE,
             )
-    except subprocess.TimeoutExpired:
-        raise Unreachable(f"{shlex.join(argv[:3])} gave no answer in {PATIENCE:.0f} s") from None
+    except subprocess.TimeoutExpired as expired:
+        said = (expired.stderr or b"").decode(errors="replace").strip().splitlines()[-1:]
+        raise Unreachable(
+            ": ".join([f"{shlex.join(argv[:3])} gave no answer in {PATIENCE:.0f} s", *said])
+        ) from None
     except OSError as error:
         raise Refused(
             f"cannot run {argv[0]}: {error.strerror}. Use a host that submits jobs, and has it on PATH."
