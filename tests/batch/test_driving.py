@@ -1,6 +1,7 @@
 """`run -q`: limits, trunks, retries, refusals and the questions put to the scheduler."""
 
 import json
+import os
 import re
 import time
 from pathlib import Path
@@ -163,6 +164,32 @@ def test_a_run_outlasts_an_outage_of_the_scheduler(pbs):
     stdout, stderr = master.communicate(timeout=60)
     assert (master.returncode, stdout) == (0, "one\ntwo\n")
     assert stderr.count("does not answer") == 1
+
+
+def test_a_job_that_exited_long_ago_is_over_though_the_scheduler_is_silent(pbs):
+    pbs.configure(it={**pbs.settings, "prolog": f"touch {pbs.directory}/queue/down; echo broken; false"})
+    master = pbs.start("run", pbs.write("list", "true"), "-q", "it")
+    [record] = wait_until(lambda: list(pbs.home.glob("runs/*/jobs/1/exit")))
+    asked = len(calls(pbs, "qstat"))
+    wait_until(lambda: len(calls(pbs, "qstat")) > asked + 2)
+    assert master.poll() is None
+    os.utime(record, (1, 1))
+    assert "broken" in master.communicate(timeout=60)[1]
+    assert (master.returncode, pbs.states()) == (1, ["failed"])
+
+
+def test_pbs_drmaa_is_refused_where_it_could_not_follow_its_jobs(open_scheduler):
+    pbs = open_scheduler("pbs-drmaa")
+    result = pbs.sos("submit", "-q", "it", "--", "true", env={"STANDIN_NO_HISTORY": 1}, status=2)
+    assert "job_history_enable" in result.stderr
+    assert not calls(pbs, "qsub")
+
+
+def test_a_refusal_by_a_slow_lsf_master_is_no_outage(open_scheduler):
+    lsf = open_scheduler("openlava")
+    said = "batch system daemon not responding ... still trying\nToo many processors requested."
+    write_script(lsf.directory / "queue" / "bin" / "bsub", f"echo '{said}' >&2; exit 255")
+    assert "Too many processors" in lsf.sos("submit", "-q", "it", "--", "true", status=2).stderr
 
 
 def test_a_job_over_the_sites_limit_is_offered_again(pbs):

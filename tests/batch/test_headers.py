@@ -68,6 +68,17 @@ def test_a_threaded_task_is_kept_on_one_host(site):
     assert '-R "span[ptile=4]"' in site("lsf").options(job, "/j/job.sh")
 
 
+@pytest.mark.parametrize("system", WITH_HEADERS)
+def test_every_scheduler_is_told_of_a_need_for_whole_hosts(site, system):
+    options = site(system).options
+    assert options(WIDE._replace(exclusive=True), "/j/job.sh") != options(WIDE, "/j/job.sh")
+
+
+def test_on_openpbs_a_reservation_is_the_last_queue_named(site):
+    options = site("openpbs").options(WIDE._replace(reservation="R7"), "/j/job.sh")
+    assert [option for option in options if option.startswith("-q")] == ["-q long", "-q R7"]
+
+
 def test_a_recipe_can_be_changed_extended_and_given_fields(site):
     config = """
 headers:

@@ -148,6 +148,17 @@ def test_a_running_step_is_adopted_and_not_restarted(pbs):
     assert (pbs.lines("began"), submissions(pbs)) == (["second"], 2)
 
 
+def test_a_step_whose_job_was_killed_resumes_with_its_restart(pbs):
+    master = pbs.start("run", study(pbs, "true", gated(pbs, "second")), "-q", "it")
+    pbs.wait_for_states("completed", "running")
+    pbs.wait_for_lines("began")
+    pbs.sos("kill", pbs.run_id())
+    master.wait(60)
+    pbs.write("go")
+    pbs.sos("resume", pbs.run_id())
+    assert pbs.lines("began") == ["second", "restart"]
+
+
 def test_a_job_that_rests_on_an_edited_step_is_not_adopted(pbs):
     second = f"cat $(first.workspace)/value >>{pbs.directory}/seen; {WAIT_FOR_GO.format(pbs.directory)}"
     master = pbs.start("run", study(pbs, "echo 1 >value", second), "-q", "it")

@@ -16,6 +16,7 @@ from sos_exec.systems.batch.system import JobStatus
 
 _FIRST_PAUSE = 1.0
 _URGENT_PAUSE = 5.0
+_LONGEST_REQUEUE = 600.0  # for a silent scheduler to say that it will run again a job that has exited
 
 
 class Postponement(NamedTuple):
@@ -82,8 +83,9 @@ class Line:
 
             self.request(told, "kill", ids)
             return
-        asked = {flight.sent.job_id: flight for flight in self.flights if flight.sent.job_id}
-        if asked and time.monotonic() >= self._asked + self._pause:
+        if time.monotonic() < self._asked + self._pause:
+            return
+        if asked := {flight.sent.job_id: flight for flight in self.flights if flight.sent.job_id}:
 
             def heard(answer: dict[str, JobStatus] | SosExecError) -> None:
                 self._hear(asked, answer)
@@ -118,6 +120,10 @@ class Line:
                     f"{self.name} does not answer; its jobs are still followed by their records: {answer}"
                 )
             self.silence = str(answer)
+            for flight in asked.values():  # it may never answer, as when a `status` command is wrong
+                traces = flight.sent.traces
+                if traces.exit_code is not None and time.time() > traces.exited + _LONGEST_REQUEUE:
+                    flight.hear(JobStatus("ended"))
             return
         if self.silence:
             self._warn(f"{self.name} answers again")

@@ -113,9 +113,9 @@ class Reports:
 
     def _record(self, flight: Flight, name: str, state: str) -> None:
         ticket, sent = flight.tickets[name], flight.sent
-        task = Task(
-            name, state, ticket.source.job_task(ticket.index).step, attempts=self.attempts.get(name, 0)
-        )
+        own = ticket.source.job_task(ticket.index)
+        details = {"fingerprint": own.fingerprint} if own.step else None  # for `resume` to see an edit
+        task = Task(name, state, own.step, attempts=self.attempts.get(name, 0), details=details)
         self._journal.record(task._replace(note=flight.note, system=sent.system, job_id=sent.job_id))
 
     def _start(self, flight: Flight, name: str, task: Task) -> None:

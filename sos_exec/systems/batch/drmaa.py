@@ -135,6 +135,22 @@ class PbsDrmaa(Drmaa):
     optional = ("library", "server")
     variables: ClassVar[Mapping[str, str]] = {"server": "PBS_DEFAULT"}
 
+    def submit(self, job: Job, script: str, options: Sequence[str]) -> str:
+        if not self._can_follow_jobs:
+            raise Refused(
+                "this PBS server keeps no job history, without which pbs-drmaa cannot tell the state of "
+                "any job. Use `type: pbs`, or have the server's job_history_enable set."
+            )
+        return super().submit(job, script, options)
+
+    @functools.cached_property
+    def _can_follow_jobs(self) -> bool:
+        try:
+            self._ask("0")  # any id will do
+        except Refused as error:
+            return "job history" not in str(error)
+        return True
+
 
 class LsfDrmaa(Drmaa):
     recipe = "lsf-drmaa"

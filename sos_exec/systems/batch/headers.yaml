@@ -30,6 +30,7 @@ headers:
       log: -o {log}
       join: -j oe
       queue: -q {queue}
+      reservation: -q {reservation}  # it is a queue, and the last -q counts
       bank: -A {bank}
       size: -l select={chunks}:ncpus={cores_per_chunk}:mpiprocs={ranks_per_chunk}((:mem={memory_mb}mb))((:ngpus={gpus}))
       place: -l place={placement}((:excl{if_exclusive}))
@@ -115,6 +116,7 @@ headers:
     extends: torque
     lines:
       shell:
+      size: -l nodes={chunks}:ppn={cores_per_chunk}((:gpus={gpus}))((#excl{if_exclusive}))
       place:
 
   lsf-drmaa:

@@ -1,8 +1,8 @@
 """A stand-in for the `drmaa` package over pbs-drmaa or lsf-drmaa, on top of the stand-in queues.
 
 As captured from pbs-drmaa: directives in the command are ignored, the native specification is split at
-spaces and knows few options, arguments are put in quotes unescaped, and
-an id that never existed counts as failed.
+spaces and knows few options, arguments are put in quotes unescaped, an id that never existed counts as
+failed, and no job has a state if the server keeps no history ($STANDIN_NO_HISTORY).
 """
 
 import os
@@ -77,6 +77,8 @@ class Session:
         return re.search(r"\d[\w.]*", done.stdout)[0]
 
     def jobStatus(self, job_id):
+        if "STANDIN_NO_HISTORY" in os.environ:
+            raise DrmaaException("code 1: PBS is not configured to maintain job history")
         if IS_PBS:
             state = re.search(r"job_state = (\w)", _call("qstat", "-f", job_id).stdout)
         elif not (state := re.search(r"alice +(\w+)", _call("bjobs", "-w", job_id).stdout)):
