@@ -202,6 +202,7 @@ def test_a_job_restarts_after_a_kill_and_is_not_sent_again_for_its_post(shell, s
           a:
             cmd: echo cmd >> ran; touch up; sleep 600
             restart: echo restart | tee -a ran
+            outputs: ran
             post: test -e ../../go || { touch up; sleep 600; }
     """)
     for command in (["run", "study.yaml", "-o", "out", "-q", "local"], ["resume", "out"]):
@@ -214,6 +215,27 @@ def test_a_job_restarts_after_a_kill_and_is_not_sent_again_for_its_post(shell, s
     sos("resume", "out")
     assert (out / "a" / "ran").read_text() == "cmd\nrestart\n"
     assert tasks()["a"]["job_id"] and sos("logs", "out", "a", "--stdout").stdout == "restart\n"
+
+
+def test_a_job_that_outlived_its_master_leaves_nothing_to_its_edited_step(shell, sos, write, out):
+    write("steps: {a: {cmd: echo old; touch old; sleep 600}}")
+    process = shell.start_sos("run", "study.yaml", "-o", "out", "-q", "local")
+    wait_until((out / "a" / "old").exists)
+    process.send_signal(signal.SIGKILL)
+    process.wait(60)
+    write("steps: {a: {cmd: echo new}}")
+    sos("resume", "out")
+    assert [path.read_text() for path in out.glob("a/*.out")] == ["new\n"]
+    assert not (out / "a" / "old").exists()
+
+
+def test_restart_needs_an_attempt_to_go_on_from(run, resume, write, out):
+    text = NOTE + "steps: {a: {cmd: 'touch cmd; test -e ../../go || sleep 600', restart: sleep 600}}"
+    run(text, "--timeout=0.3", status=1)
+    shutil.rmtree(out / "a")
+    write("", "go")
+    assert resume(None, "--timeout=60") == ["a"]
+    assert (out / "a" / "cmd").exists()
 
 
 WITH_A_LAZY_JOURNAL = """

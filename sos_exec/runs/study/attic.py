@@ -8,12 +8,11 @@ import os
 import re
 
 from sos_exec.runs.study.directory import writing
-from sos_exec.runs.study.files import declared, matches
+from sos_exec.runs.study.files import declared, logs, matches
 from sos_exec.workflow.plan import STATUS_FILE, Instance, Plan
 from sos_exec.workflow.tokens import Template
 
 _ASIDE = ".stale"  # hidden, so that no step's `*` finds it
-_LOG_ENDING = r"(\.[0-9]+)?\.(out|err)"
 _WORKSPACE = r"[\w()-][\w.()-]*(/[\w()-][\w.()-]*)?"
 
 
@@ -55,7 +54,7 @@ class Attic:
 
     def take_results(self, instance: Instance) -> None:
         """Before it starts over. A funnel may read every log."""
-        for path in self.logs(instance):
+        for path in logs(self._plan, instance):
             self._take(path)
         self.take_outputs(instance)
 
@@ -65,14 +64,6 @@ class Attic:
             given = self._given(instance)
             for path in outputs:
                 self._take_unless(path, given)
-
-    def logs(self, instance: Instance) -> list[str]:
-        workspace, stem = self._plan.workspace(instance), instance.stem
-        names = os.listdir(workspace) if os.path.isdir(workspace) else ()
-        own = (
-            name for name in names if name.startswith(stem) and re.fullmatch(_LOG_ENDING, name[len(stem) :])
-        )
-        return [f"{workspace}/{name}" for name in own]
 
     def _given(self, instance: Instance) -> list[str]:
         """What others have put in its workspace for it."""

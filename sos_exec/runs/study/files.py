@@ -1,9 +1,10 @@
-"""The files that a step declares: whether they exist, and whether they have changed."""
+"""A step's logs, and the files that it declares: whether they exist, and whether they have changed."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from sos_exec.workflow.plan import Instance, Plan
 from sos_exec.workflow.tokens import Template
 
+_LOG_ENDING = re.compile(r"(\.[0-9]+)?\.(out|err)")
 _READ_UP_TO = 1 << 20  # reading a larger input would hold up the master, so its size and time stand for it
 
 
@@ -24,6 +26,14 @@ def declared(plan: Plan, instance: Instance, paths: tuple[Template, ...]) -> lis
 def missing_output(plan: Plan, instance: Instance) -> str | None:
     outputs = declared(plan, instance, instance.step.outputs) if instance.step.outputs else ()
     return next((path for path in outputs if not matches(path, plan)), None)
+
+
+def logs(plan: Plan, instance: Instance) -> list[str]:
+    """Those of its attempts so far."""
+    workspace, stem = plan.workspace(instance), instance.stem
+    names = os.listdir(workspace) if os.path.isdir(workspace) else ()
+    own = (name for name in names if name.startswith(stem) and _LOG_ENDING.fullmatch(name, len(stem)))
+    return [f"{workspace}/{name}" for name in own]
 
 
 def matches(path: str, plan: Plan) -> list[str]:

@@ -11,6 +11,7 @@ from sos_exec.runs.records import Step, Task
 from sos_exec.runs.store import Run, take_directory
 from sos_exec.runs.study.attic import Attic
 from sos_exec.runs.study.directory import keep_sources, refuse_earlier_study
+from sos_exec.runs.study.files import logs
 from sos_exec.runs.study.memory import Memory, owner, remember
 from sos_exec.runs.study.meta import write_parameters
 from sos_exec.runs.study.planning import journal_steps, plan_run
@@ -90,7 +91,7 @@ def _clear_away(plan: Plan, verdict: Verdict, gone: dict[str, str], driver: Driv
         assert driver.history
         # Logs without a record are of unknown work, such as what an earlier resume was about to move.
         if number in verdict.stale or (
-            attic.logs(instance) and not driver.history.task(instance.name).attempts
+            logs(plan, instance) and not driver.history.task(instance.name).attempts
         ):
             attic.take_everything(instance)
         else:

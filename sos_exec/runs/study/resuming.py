@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import bisect
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from sos_exec.core.graph import Graph
 from sos_exec.runs.history import History
 from sos_exec.runs.records import ACTIVE, Task
-from sos_exec.runs.study.files import Inputs, checksum, missing_output
+from sos_exec.runs.study.files import Inputs, checksum, logs, missing_output
 from sos_exec.runs.study.memory import owner
 from sos_exec.runs.study.posts import awaits_post
 from sos_exec.workflow.plan import Instance, Plan
@@ -80,9 +79,8 @@ def can_restart(plan: Plan, instance: Instance, task: Task) -> bool:
     return bool(
         instance.step.restart
         and (task.interrupted or task.cause == "timeout")
-        and task.details
         and not (_is_in_job(task) or awaits_post(task))
-        and os.path.isdir(plan.workspace(instance))
+        and logs(plan, instance)  # else there is no attempt to go on from
     )
 
 
@@ -91,9 +89,7 @@ def _is_in_job(task: Task) -> bool:
 
 
 def _change(plan: Plan, instance: Instance, task: Task, evidence: Evidence) -> str | None:
-    if not task.details:  # it never got as far as its script
-        return None
-    now, before = evidence.of(instance), task.details
+    now, before = evidence.of(instance), task.details or {"fingerprint": ""}
     if not before["fingerprint"].startswith(now["fingerprint"]):  # a job's is `in_one_word`
         return "its command or parameters changed"
     if in_one_word(before) != in_one_word(now):
