@@ -165,12 +165,15 @@ class History:
             for payload, has_output in zip(payloads, printed, strict=True)
         ]
 
+    def attempts_so_far(self, name: str) -> int:
+        """0 for a task that has succeeded: if it runs again, it starts afresh."""
+        payload = self._latest.unfinished(name)
+        return decode_task(name, payload).attempts if payload else 0
+
     def unfinished_attempts(self) -> dict[str, int]:
-        """How many attempts each task without a success has had."""
-        tasks = (
-            decode_task(name, self._latest.get(name) or b"[]") for name in self._latest.names([UNFINISHED])
-        )
-        return {task.name: task.attempts for task in tasks if task.attempts}
+        """The same for every task that has any."""
+        names = self._latest.names([UNFINISHED])
+        return {name: attempts for name in names if (attempts := self.attempts_so_far(name))}
 
     def waiting_reason(self, task: Task) -> str | None:
         if task.state not in ("pending", "submitted"):

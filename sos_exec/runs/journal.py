@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from sos_exec.runs.records import ACTIVE, Piece, Step, Task, encode_event, encode_task
@@ -44,7 +44,7 @@ class Tally:
 class Journal:
     """With a loop, records are written before it next sleeps; without one, at once."""
 
-    def __init__(self, path: str, epoch: int = 0, earlier_attempts: Mapping[str, int] | None = None) -> None:
+    def __init__(self, path: str, epoch: int = 0) -> None:
         self.path = path
         self.epoch = epoch
         self.loop: Loop | None = None
@@ -52,7 +52,7 @@ class Journal:
         self.tally = Tally()
         self.steps: dict[str, Step] = {}
         self.marks: dict[str, dict[str, Any]] = {}  # by task: what its batch job adds to an attempt's records
-        self._earlier_attempts = earlier_attempts or {}
+        self.earlier_attempts: Callable[[str], int] = lambda name: 0  # of a task, in earlier epochs
         self._lines: list[bytes] = []
         self._starts: dict[str, tuple[str, int, str, float, dict[str, Any]]] = {}
         self._shares: dict[str, list[tuple[str, int]]] = {}
@@ -104,7 +104,7 @@ class Journal:
             state,
             step,
             self.epoch,
-            outcome.attempt + self._earlier_attempts.get(name, 0),
+            outcome.attempt + self.earlier_attempts(name),
             outcome.host,
             round(outcome.start, 4) or None,
             round(outcome.seconds, 4),
@@ -151,7 +151,7 @@ class Journal:
     def flush(self) -> None:
         """Write everything now: call it before starting what depends on a success."""
         for name, (step, attempt, host, start, fields) in self._starts.items():
-            attempts = attempt + self._earlier_attempts.get(name, 0)
+            attempts = attempt + self.earlier_attempts(name)
             task = Task(name, "running", step, self.epoch, attempts, host, round(start, 4), **fields)
             self._lines.append(encode_task(task._replace(**self.marks[name]) if name in self.marks else task))
         self._starts.clear()

@@ -10,7 +10,7 @@ from itertools import compress
 from sos_exec.runs.records import Step, to_json
 
 # What can be told of a task without decoding its record.
-UNRECORDED, COMPLETED, UNFINISHED = MARKS = range(3)
+UNRECORDED, COMPLETED, UNFINISHED = range(3)
 _COMPLETED = b'["completed"'
 _is_number = re.compile("0|[1-9][0-9]{0,17}").fullmatch
 
@@ -43,6 +43,10 @@ class LatestRecords:
         if self._numbered and _is_number(name):
             return self._by_number[number] if (number := int(name)) < len(self._marks) else None
         return self._by_key.get(to_json(name).encode())
+
+    def unfinished(self, name: str) -> bytes | None:
+        payload = self.get(name)
+        return payload if _mark(payload) == UNFINISHED else None
 
     def successes(self, numbers: Iterable[int]) -> list[bytes | None]:
         """The records of these tasks, or None for each that has not completed."""

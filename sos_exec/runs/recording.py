@@ -105,6 +105,7 @@ class Recording(Observer):
                 status = error.exit_status if error else self.stopper.status or status
                 if self._begun:
                     error = self._end(status, error)
+        self.history = None  # the closing summary may read the run again, and both need not fit in memory
         refused = isinstance(error, InputError) and not self._anything_ran()
         if self.launch.new and (refused or not self._begun):  # or it would pass for stored work that waits
             abandon_run(self.run)
@@ -124,8 +125,9 @@ class Recording(Observer):
 
     def begin(self, uses_pool: bool = True) -> None:
         epoch, choice = self.claim.epoch, self.launch.choice
-        self.earlier_attempts = self.history.unfinished_attempts() if self.history else {}
-        self.journal = Journal(epoch.file("journal"), epoch.number, self.earlier_attempts)
+        self.journal = Journal(epoch.file("journal"), epoch.number)
+        if self.history:
+            self.journal.earlier_attempts = self._earlier_attempts
         self.files.callback(self.journal.close)
         self.stopper.files.append(self.journal.fd)
         for path in (os.path.join(self.run.path, "run.json"), self.run.copy):
@@ -217,6 +219,9 @@ class Recording(Observer):
         except StorageError as late:
             return error or late
         return error
+
+    def _earlier_attempts(self, name: str) -> int:
+        return self.history.attempts_so_far(name) if self.history else 0
 
     def _anything_ran(self) -> bool:
         return self._begun and bool(self.journal.tally.ended or self.journal.tally.active)

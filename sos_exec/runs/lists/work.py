@@ -128,7 +128,7 @@ class ListWork(Work, CommandSource):
                 f"task {name} ends in &, so it counts as done at once, and is stopped when the run ends. "
                 "Remove the &"
             )
-        if earlier := self._driver.earlier_attempts.get(name):
+        if earlier := self._journal.earlier_attempts(name):
             return Command(name, text, environment={"SOS_EXEC_ATTEMPT": str(earlier + attempt)})
         return Command(name, text)
 
