@@ -17,9 +17,8 @@ class Workstation(System):
     def submit(self, job, script, options):
         if job.nodes > 1:
             raise Refused(f"{self.settings['host']} is one host, and {job.name} asks for {job.nodes}")
-        return self._ssh(f"setsid bash {shlex.quote(script)} </dev/null >/dev/null 2>&1 & echo $!").split()[
-            -1
-        ]
+        answer = self._ssh(f"setsid bash {shlex.quote(script)} </dev/null >/dev/null 2>&1 & echo $!")
+        return answer.split()[-1]
 
     def status(self, ids):
         groups = set(self._ssh("ps -o pgid= -u $(id -u)").split())

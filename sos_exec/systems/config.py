@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 Entries = dict[str, dict[str, Any]]  # by name, in the order written; scalars are text as typed, or None
 
-_SECTIONS = ("systems", "dispatch", "headers", "launchers")
+_SECTIONS = {  # with an example of an entry
+    "systems": "{type: slurm}",
+    "dispatch": "{system: slurm, queue: long}",
+    "headers": "{extends: slurm}",
+    "launchers": "{KEY: VALUE}",
+}
 
 
 class Config:
@@ -52,9 +57,10 @@ class Config:
         top = mapping(document, "the configuration", "systems: {big: {type: slurm}}")
         for key, node in top.items():
             if key in _SECTIONS:
+                example = _SECTIONS[key]
                 entries = {
-                    str(name): plain(mapping(entry, f"'{name}'", f"{name}: {{KEY: VALUE}}"))
-                    for name, entry in mapping(node, f"'{key}'", f"{key}: {{NAME: {{KEY: VALUE}}}}").items()
+                    str(name): plain(mapping(entry, f"'{name}'", f"{name}: {example}"))
+                    for name, entry in mapping(node, f"'{key}'", f"{key}: {{NAME: {example}}}").items()
                 }
                 self._merge(key, entries)
             elif key == "dispatcher" and isinstance(node, Text):

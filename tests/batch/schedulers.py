@@ -96,4 +96,7 @@ system.close()
         return json.loads(self.shell.python(code).stdout)
 
     def wait_until_gone(self, ids):
-        wait_until(lambda: set(self.ask(ids).values()) <= {"ended"}, message="the scheduler kept the jobs")
+        wait_until(
+            lambda: set(self.ask(ids).values()) <= {"ended", "cancelled"},
+            message="the scheduler kept the jobs",
+        )

@@ -57,6 +57,7 @@ def test_a_bad_system_is_reported_with_its_line(catalog, text, message):
     ("text", "message"),
     [
         ("dispatch:\n  x:\n    system: slrum", "c.yaml:3: .*did you mean 'slurm'"),
+        ("dispatch:\n  x: slurm:long", "c.yaml:2: .*such as 'x: {system: slurm, queue: long}'"),
         ("dispatch:\n  x: {queue: long}", "needs a system"),
         ("dispatch:\n  x: {system: slurm, que: long}", "did you mean 'queue'"),
         ("dispatch:\n  x: {system: slurm}", "no entry matches 'sim'.*DEFAULT"),
@@ -67,6 +68,12 @@ def test_a_bad_system_is_reported_with_its_line(catalog, text, message):
 def test_a_bad_dispatch_is_reported(catalog, text, message):
     with pytest.raises(InputError, match=message):
         Dispatch(catalog(text)).choose(Job("sim"))
+
+
+def test_a_tilde_in_a_path_is_the_home_directory(catalog, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    settings = catalog("systems: {a: {type: sge, root: ~/sge, python: ~/env/bin/python}}").site("a").settings
+    assert (settings["root"], settings["python"]) == ("/home/me/sge", "/home/me/env/bin/python")
 
 
 class Broken(Dispatcher):

@@ -211,6 +211,25 @@ def test_a_job_cancelled_by_someone_else_is_aborted(pbs):
     assert (master.returncode, pbs.states(), len(pbs.jobs())) == (1, ["aborted"], 1)
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "cancel"),
+    [
+        ("openpbs", "qdel"),
+        ("torque", "qdel"),
+        ("lsf", "bkill"),
+        ("flux", "flux cancel"),
+        pytest.param("slurm", "scancel", marks=pytest.mark.cluster),
+    ],
+    indirect=["scheduler"],
+)
+def test_a_queued_job_that_someone_cancels_is_not_sent_again(scheduler, cancel):
+    master = scheduler.start("run", scheduler.write("list", "true"), "-q", "held", "--retries", "2")
+    scheduler.wait_for_states("submitted")
+    scheduler.shell.run([*cancel.split(), scheduler.tasks()["1"]["job_id"]])
+    assert "was stopped from outside" in master.communicate(timeout=60)[1]
+    assert (master.returncode, scheduler.states(), len(scheduler.jobs())) == (1, ["aborted"], 1)
+
+
 def test_a_job_that_vanishes_from_the_queue_is_unknown(pbs):
     master = pbs.start("run", pbs.write("list", "true"), "-q", "held")
     pbs.wait_for_states("submitted")

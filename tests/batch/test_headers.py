@@ -89,7 +89,7 @@ headers:
     defaults: {chip: any}
     lines: {gpus: "--gpus-per-node={chip}:{gpus}", ranks: }
 systems:
-  big: {type: slurm, header: fast, chip: a100, options: [--nice=5]}
+  big: {type: slurm, header: fast, chip: a100, options: ["#SBATCH --nice=5"]}
 """
     header = site("big", config).header(WIDE._replace(comment="text"), "/j/job.sh").splitlines()
     assert header[-2:] == ["#SBATCH --mail-type=END", "#SBATCH --nice=5"]

@@ -95,6 +95,14 @@ def test_slurm_says_why_a_job_cannot_start(slurm):
     assert "PartitionNodeLimit" in slurm.sos("run", "list", "-q", "it", "--nodes", "9", status=1).stderr
 
 
+def test_a_home_that_the_jobs_host_lacks_is_named(slurm):
+    slurm.configure(it={**slurm.settings, "options": ["--nodelist=node2"]})
+    local = {"SOS_EXEC_HOME": f"/run/scratch/{slurm.home.name}"}
+    options = ("-q", "it", "-c", slurm.home / "config.yaml")
+    result = slurm.sos("run", slurm.write("list", "true"), *options, env=local, status=1)
+    assert "check that this is shared there: /run/scratch/" in result.stderr
+
+
 def test_grid_engine_says_why_a_job_cannot_start(slurm):
     slurm.configure(it={"type": "sge", "poll": "0.3s", "options": ["-i /missing/input"]})
     slurm.write("list", "true")

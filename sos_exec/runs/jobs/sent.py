@@ -116,18 +116,19 @@ class SentJob:
             return Ending("timeout", f"{self} reached its walltime{limit}")
         if status and status.state == "lost":
             return Ending("lost", f"{self} was lost{said}")
-        if self._was_stopped():
+        if (status and status.state == "cancelled") or self._was_stopped():
             return Ending("killed", f"{self} was stopped from outside{said}")
         if self.traces.exit_code is not None:
             return Ending(
                 "failed", f"{self} exited with status {self.traces.exit_code}", self.spool.log_tail()
             )
         when = "while it ran" if self.traces.claim else "before it started"
+        log = self.spool.log_tail()
+        if not (log or self.traces.claim):
+            log = f"If the scheduler did give it a host, check that this is shared there: {self.spool.path}"
         if status:
-            return Ending("failed", f"{self} ended {when}{said}", self.spool.log_tail())
-        return Ending(
-            "unknown", f"{self} vanished {when}: the scheduler does not know it", self.spool.log_tail()
-        )
+            return Ending("failed", f"{self} ended {when}{said}", log)
+        return Ending("unknown", f"{self} vanished {when}: the scheduler does not know it", log)
 
     def _was_stopped(self) -> bool:
         end = self._history.events.get("end", {}) if self._history else {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -33,6 +34,7 @@ BUILT_IN = {
 RESERVED = ("auto", "none")  # words of -q
 _JOB_DEFAULTS = ("queue", "bank", "reservation", "qos")
 _COMMON = ("type", *_JOB_DEFAULTS, "walltime", "max_jobs", "poll", "prolog", "python", "header", "options")
+_PATHS = ("python", "library", "root", "envdir", "serverdir")
 _FOR_LAUNCHERS = ("mpi", "mpi_args")
 _Value = TypeVar("_Value")
 
@@ -55,7 +57,9 @@ class Site(NamedTuple):
     def options(self, job: Job, script: str) -> list[str]:
         if self.recipe is None:
             return []
-        return [*self.recipe.options(job, script, self.settings), *self.settings.get("options", ())]
+        lines = [*self.recipe.options(job, script, self.settings), *self.settings.get("options", ())]
+        # Pasted from a script, a line has the prefix already, and a second would make it a comment.
+        return [line.strip().removeprefix(self.recipe.prefix).lstrip() for line in lines]
 
     def header(self, job: Job, script: str) -> str:
         prefix = self.recipe.prefix if self.recipe else ""
@@ -137,6 +141,9 @@ class Catalog:
         for key, value in settings.items():
             if problem := _wrong_shape(key, value, built_in=settings["type"] in BUILT_IN):
                 raise mistake(key, f"'{key}' {problem}")
+        for key in _PATHS:
+            if isinstance(settings.get(key), str):
+                settings[key] = os.path.expanduser(settings[key])
         for key in _JOB_DEFAULTS:
             checked(key, functools.partial(site_word, key))
         if missing := [key for key in kind.required if key not in settings]:

@@ -16,9 +16,9 @@ from sos_exec.systems.batch.tools import Reply, call
 _STATES = {
     **dict.fromkeys(("running", "run", "r"), JobStatus("running")),
     **dict.fromkeys(("timeout", "to"), JobStatus("timeout")),
+    **dict.fromkeys(("cancelled", "canceled"), JobStatus("cancelled")),
     **dict.fromkeys(
-        ("ended", "done", "completed", "finished", "failed", "exit", "cancelled", "canceled", "c", "f"),
-        JobStatus("ended"),
+        ("ended", "done", "completed", "finished", "failed", "exit", "c", "f"), JobStatus("ended")
     ),
     "stuck": JobStatus("stuck"),
     "lost": JobStatus("lost"),

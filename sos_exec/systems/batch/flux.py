@@ -14,6 +14,12 @@ from sos_exec.systems.batch.system import Job, JobStatus, System
 from sos_exec.systems.batch.tools import call, rows
 
 _DOWN = r"Unable to connect to Flux|flux_open"
+_ENDINGS = {
+    "COMPLETED": JobStatus("ended"),
+    "FAILED": JobStatus("ended"),
+    "CANCELED": JobStatus("cancelled"),
+    "TIMEOUT": JobStatus("timeout"),
+}
 _URGENCIES = {"held": 0, "minimal": 1, "low": 9, "medium": 16, "high": 24, "expedited": 31}
 
 
@@ -67,6 +73,6 @@ def _scaled(priority: str) -> int:
 
 
 def _status(state: str, note: str) -> JobStatus:
-    if state in ("COMPLETED", "FAILED", "CANCELED", "TIMEOUT"):
-        return JobStatus("timeout" if state == "TIMEOUT" else "ended", f"{state} ({note})" if note else state)
+    if state in _ENDINGS:
+        return _ENDINGS[state]._replace(reason=f"{state} ({note})" if note else state)
     return JobStatus("running" if state in ("RUN", "CLEANUP") else "queued")

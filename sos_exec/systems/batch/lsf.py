@@ -50,6 +50,8 @@ def _call(*argv: str, stdin: str = os.devnull) -> Reply:
 def _status(state: str, exit_reason: str, pend_reason: str) -> JobStatus:
     if state in ("DONE", "EXIT"):
         reason = exit_reason.strip("-") or state
+        if re.match("TERM_(FORCE_)?(OWNER|ADMIN)", reason):
+            return JobStatus("cancelled", reason)
         return JobStatus("timeout" if "TERM_RUNLIMIT" in reason else "ended", reason)
     if state in ("PEND", "PROV", "WAIT", "PSUSP"):
         return JobStatus("queued", pend_reason.strip("-") or ("held" if state == "PSUSP" else ""))

@@ -66,7 +66,10 @@ def _dialect() -> str:
 def _status(attributes: dict[str, str]) -> JobStatus:
     state, comment = attributes.get("job_state"), attributes.get("comment", "")
     if state in ("F", "C", "X"):
-        out_of_time = any(attributes.get(key) == code for key, code in _WALLTIME.items())
+        code = attributes.get("Exit_status") or attributes.get("exit_status")
+        if code in (None, "271"):  # deleted while queued, or while running
+            return JobStatus("cancelled", comment)
+        out_of_time = any(attributes.get(key) == late for key, late in _WALLTIME.items())
         return JobStatus("timeout" if out_of_time else "ended", comment)
     if state in ("R", "E", "B", "S", "U"):
         return JobStatus("running")

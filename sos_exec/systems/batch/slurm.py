@@ -19,7 +19,7 @@ _NEVER = (
     "PartitionNodeLimit",
     "PartitionTimeLimit",
 )
-_ENDED = ("CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "REVOKED")
+_ENDED = ("COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "REVOKED")
 
 
 class Slurm(System):
@@ -61,6 +61,8 @@ def _status(state: str, reason: str) -> JobStatus:
     words = f"{state} ({reason})" if reason else state
     if state == "TIMEOUT":
         return JobStatus("timeout", words)
+    if state == "CANCELLED":
+        return JobStatus("cancelled", words)
     if state in ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED"):
         return JobStatus("lost", words)
     if state in _ENDED:

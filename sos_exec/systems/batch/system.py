@@ -32,8 +32,8 @@ class JobStatus(NamedTuple):
     """What the scheduler says of a job. How its tasks ended is read from the job's own records."""
 
     # "stuck" will never start unless someone steps in; "timeout" ended at its walltime;
-    # "lost" ended with its host, through no fault of its own
-    state: Literal["queued", "stuck", "running", "ended", "timeout", "lost"]
+    # "lost" ended with its host, through no fault of its own; "ended" is any end with no such word
+    state: Literal["queued", "stuck", "running", "ended", "cancelled", "timeout", "lost"]
     reason: str = ""  # in the scheduler's words
 
 
