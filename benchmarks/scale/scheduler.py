@@ -17,7 +17,6 @@ def cost_of_a_decision(hosts, needs):
     rng, scheduler, running = random.Random(0), Scheduler(), []
     for number in range(hosts):
         scheduler.cluster.add(f"node{number}", Capacity(SLOTS, 1 << 40, tuple("0123")))
-    scheduler.cluster.complete = True
     for need in needs:
         scheduler.add(Series(need, Policy(), calls=False), 10**9)
     now = spent = placed = 0.0

@@ -59,8 +59,8 @@ class Lanes:
         self._idle: dict[str, dict[int, Lane]] = {}
         self._ids = itertools.count(1)
 
-    def occupy(self, series: Series, solitary: bool, need: Resources, choice: Choice) -> Lane:
-        placement = self.cluster.take(need, choice)
+    def occupy(self, series: Series, solitary: bool, choice: Choice) -> Lane:
+        placement = self.cluster.take(series.resources, choice)
         first = placement[0]
         kind = (True, first.cores, first.gpus, first.memory) if series.calls else (False, 0, (), 0)
         idle = self._idle.setdefault(first.host, {})

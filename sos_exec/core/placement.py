@@ -88,10 +88,8 @@ class Cluster:
         self.spaces: dict[str, Space] = {}
         self.slots = 0
         self.free_cores = 0
-        self.complete = False  # no further host is expected
         self.clock = 0  # counts changes, so that a search can skip hosts it has already tried
         self.earmarked: list[Space] = []
-        self._shrunk: dict[Resources, Resources] = {}
         self._rota: deque[Space] = deque()
         self._open: OrderedDict[str, Space] = OrderedDict()  # with a free core; latest change last
 
@@ -100,7 +98,6 @@ class Cluster:
         self._rota.append(space)
         self.slots += capacity.slots
         self.free_cores += capacity.slots
-        self._shrunk.clear()
         self._changed(space)
 
     def remove(self, name: str) -> None:
@@ -110,21 +107,9 @@ class Cluster:
         self._open.pop(name, None)
         self.slots -= space.capacity.slots
         self.free_cores -= max(space.cores, 0)
-        self._shrunk.clear()
-
-    def effective(self, need: Resources) -> Resources:
-        """What a request comes to on these hosts."""
-        if not (need.shrink and self.complete and self.spaces):
-            return need
-        if need not in self._shrunk:
-            bare = need._replace(memory=0, gpus=0)
-            fits = choose(bare, self.spaces.values(), Space.room_when_empty)
-            largest = max(space.capacity.slots for space in self.spaces.values())
-            self._shrunk[need] = need if fits else need._replace(cores=largest, ranks=1, nodes=0)
-        return self._shrunk[need]
 
     def could_fit(self, need: Resources) -> bool:
-        return choose(self.effective(need), self.spaces.values(), Space.room_when_empty) is not None
+        return choose(need, self.spaces.values(), Space.room_when_empty) is not None
 
     def find(self, need: Resources, room: Room, changed_since: int = 0) -> Choice | None:
         """Hosts with room now. The longest untouched come first, which spreads the work."""

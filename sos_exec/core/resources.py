@@ -14,7 +14,6 @@ class Resources(NamedTuple):
     ranks: int = 1
     nodes: int = 0  # exactly this many hosts, ranks spread evenly; 0 takes as few as have room
     exclusive: bool = False  # holds every slot of its hosts
-    shrink: bool = False  # if there are too few cores or hosts for it, takes the largest host instead
 
 
 class Policy(NamedTuple):

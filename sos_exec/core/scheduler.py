@@ -209,23 +209,23 @@ class Scheduler:
                 cluster.clear_earmarks()
             if not cluster.free_cores:
                 return
-            need = cluster.effective(shape.need)
+            need = shape.need
             room = Space.spare_room if passed else Space.room
             while shape.series and (choice := cluster.find(need, room, shape.tried_at)):
                 series = shape.series[0]
                 solitary = series.solitary or series.next_history().alone
-                instructions.append(self._assign(shape, self.lanes.occupy(series, solitary, need, choice)))
+                instructions.append(self._assign(shape, self.lanes.occupy(series, solitary, choice)))
                 if not passed and cluster.earmarked:
                     cluster.clear_earmarks()
             if shape.series:
                 shape.tried_at = cluster.clock
                 if not passed and len(self.shapes) > 1:
-                    self._save_up(shape, need, now)
+                    self._save_up(need, now)
                 passed += 1
 
-    def _save_up(self, shape: Shape, need: Resources, now: float) -> None:
+    def _save_up(self, need: Resources, now: float) -> None:
         """Earmark hosts, and more each time the wait has doubled: the first may be stuck with a long task."""
-        running = shape.need in self.lanes.holding
+        running = need in self.lanes.holding
         if running and now > self._turn_began + TURN_SECONDS:
             self.cluster.clear_earmarks()
         elif not self.cluster.earmarked or now > self._earmark_again:

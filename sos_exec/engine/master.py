@@ -93,7 +93,7 @@ class Master:
 
     @property
     def all_started(self) -> bool:
-        return self.scheduler.cluster.complete
+        return self.hosts.all_started
 
     @property
     def capacities(self) -> dict[str, Capacity]:

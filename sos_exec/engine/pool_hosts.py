@@ -51,6 +51,7 @@ class PoolHosts:
         self.links: dict[str, Send] = {}  # of the hosts that are up
         self.own_host = Host("localhost")
         self.keeper_pid: int | None = None
+        self.all_started = False
         self._master, self._settings = master, settings
         self._cluster = master.scheduler.cluster
         self._hosts: dict[int, Host] = {}
@@ -133,7 +134,7 @@ class PoolHosts:
         raise error
 
     def misfit(self, need: Resources) -> str | None:
-        if need == Resources(shrink=need.shrink):
+        if need == Resources():
             return None
         from sos_exec.engine.wording import describe_hosts, describe_need
 
@@ -142,10 +143,6 @@ class PoolHosts:
             return (
                 f"a task asks for {describe_need(need)}, which never fits on {describe_hosts(capacities)}.\n"
                 "Ask for less, or give the run more with -j."
-            )
-        if (given := self._known.effective(need)) != need:
-            self._master.observer.notice(
-                f"a step asks for {describe_need(need)}, more than there is: it gets {describe_need(given)}"
             )
         return None
 
@@ -207,7 +204,7 @@ class PoolHosts:
         if name not in self._known.spaces:
             self._known.add(name, capacity)
             if len(self._known.spaces) == len(self._hosts):
-                self._known.complete = self._cluster.complete = True
+                self.all_started = True
                 self._master.hosts_complete()
         self._master.wake()
 
@@ -216,7 +213,7 @@ class PoolHosts:
         from sos_exec.engine.remote.timing import fence_seconds
 
         scheduler = self._master.scheduler
-        stuck = bool(self._cluster.complete and scheduler.shapes and not scheduler.lanes.holding)
+        stuck = bool(self.all_started and scheduler.shapes and not scheduler.lanes.holding)
         stuck = stuck and not any(map(self._cluster.could_fit, scheduler.shapes))
         stuck = stuck and not (self._fleet and self._fleet.expects_a_return)
         if self._lost and stuck and stuck_before:

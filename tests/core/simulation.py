@@ -153,7 +153,6 @@ class World:
         }
         for name in self.capacities:
             self.boot(name)
-        self.scheduler.cluster.complete = True
         for _ in range(rng.randint(1, 5)):
             self.add_series()
         for _ in range(rng.randint(0, 5)):
@@ -179,7 +178,6 @@ class World:
                 ranks=ranks,
                 nodes=rng.choice([0, min(ranks, 2)]),
                 exclusive=rng.random() < 0.1,
-                shrink=not calls and rng.random() < 0.2,
             )
             need = wish if self.scheduler.cluster.could_fit(wish) else need
         series = Series(need, Policy(retries=rng.randint(0, 2)), calls=calls, owner=len(self.series))
@@ -263,13 +261,12 @@ class World:
                 agent.tell("recall" if isinstance(order, Recall) else "retire", lane.id)
 
     def check_placement(self, batch):
-        lane, need = batch.lane, self.scheduler.cluster.effective(batch.series.resources)
+        lane, need = batch.lane, batch.series.resources
         if len(lane.batches) == 1:  # it has just been placed, so nothing may be oversubscribed
             assert all(space.cores >= 0 for space in lane.spaces)
-        if not need.shrink:
-            assert sum(share.ranks for share in lane.placement) == need.ranks
-            assert all(share.cores >= share.ranks * need.cores for share in lane.placement)
-            assert len(lane.placement) == need.nodes or not need.nodes
+        assert sum(share.ranks for share in lane.placement) == need.ranks
+        assert all(share.cores >= share.ranks * need.cores for share in lane.placement)
+        assert len(lane.placement) == need.nodes or not need.nodes
         assert all((len(share.gpus), share.memory) == (need.gpus, need.memory) for share in lane.placement)
 
     def check(self):

@@ -16,7 +16,6 @@ def scheduler_with(*slots, gpus=()):
     scheduler = Scheduler()
     for number, count in enumerate(slots):
         scheduler.cluster.add(f"n{number}", Capacity(count, 1000, gpus))
-    scheduler.cluster.complete = True
     return scheduler
 
 
@@ -77,13 +76,6 @@ def test_steps_with_several_hosts_get_disjoint_slots():
     add(scheduler, 3, ranks=4, nodes=2)
     placements = [[share.cores for share in batch.lane.placement] for batch in scheduler.dispatch(0)]
     assert placements == [[2, 2], [2, 2]]
-
-
-def test_an_oversized_step_shrinks_to_the_largest_host():
-    scheduler = scheduler_with(2, 6)
-    add(scheduler, 1, cores=64, shrink=True)
-    (batch,) = scheduler.dispatch(0)
-    assert batch.lane.placement[0][:3] == ("n1", 1, 6)
 
 
 def test_batches_grow_for_short_tasks_only():

@@ -31,11 +31,7 @@ def with_room(job: Job, needs: Resources, options: Options, tasks: int | None = 
 def with_room_for_all(job: Job, needs: Mapping[Resources, int], options: Options) -> Job:
     """One job in which any task of a study fits. `needs` says how many tasks ask for what."""
     widest = options.cores_per_node
-    fitting = {
-        need._replace(cores=min(need.cores, widest)) if widest and need.shrink else need: count
-        for need, count in needs.items()
-    }
-    jobs = [with_room(job, need, options, count)[0] for need, count in fitting.items()] or [job]
+    jobs = [with_room(job, need, options, count)[0] for need, count in needs.items()] or [job]
     job = job._replace(
         memory=max(each.memory for each in jobs),
         gpus=max(each.gpus for each in jobs),
