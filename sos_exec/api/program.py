@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sos_exec.api import origin
 from sos_exec.api.client import Client, close_clients
@@ -17,6 +17,7 @@ from sos_exec.api.pool import Pool
 from sos_exec.api.scoop_future import run_due_callbacks
 from sos_exec.core.errors import InputError
 from sos_exec.core.resources import Policy, Resources
+from sos_exec.core.scheduler import Scheduler
 from sos_exec.engine.calls import context, naming
 from sos_exec.engine.calls.program import execute, new_main_module
 from sos_exec.engine.master import Observer
@@ -32,8 +33,12 @@ def run_program(
     observer: Observer | None = None,
     source: str | None = None,
     options: tuple[Resources, Policy] = (Resources(), Policy()),
+    watch: Callable[[Scheduler], object] | None = None,
 ) -> int:
-    """Returns the program's status. Its text is read from `source` if given; `options` apply to each call."""
+    """Returns the program's status. Its text is read from `source` if given; `options` apply to each call.
+
+    `watch` is given the pool's scheduler, to read its counts.
+    """
     file = os.path.abspath(path)
     with open(source or path, "rb") as program:
         text = program.read()
@@ -51,6 +56,8 @@ def run_program(
     try:
         client.pool.check_fit(options[0])
         origin.options = options
+        if watch:
+            watch(client.pool.master.scheduler)
         set_default_client(client)
         status = _run_as_main(file, text, client.pool)
         close_clients(failed=bool(status))

@@ -74,7 +74,7 @@ class Scheduler:
         self.lanes = Lanes(self.cluster)
         self.batches: dict[int, Batch] = {}
         self.shapes: OrderedDict[Resources, Shape] = OrderedDict()  # the first has the turn
-        self.unfinished = 0
+        self.unfinished = self.ended = 0
         self._batch_ids = itertools.count(1)
         self._hungry: dict[Resources, OrderedDict[int, Lane]] = {}  # could take a batch ahead
         self._loaded: dict[Resources, OrderedDict[int, Lane]] = {}  # have work worth taking back
@@ -350,6 +350,7 @@ class Scheduler:
     def _end(self, series: Series, count: int) -> None:
         series.unfinished -= count
         self.unfinished -= count
+        self.ended += count
 
     def _close(self, lane: Lane) -> None:
         for batch in (*lane.batches, *lane.parked.values()):

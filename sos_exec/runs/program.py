@@ -1,4 +1,4 @@
-"""A Python program as a recorded run: one task, whose calls are not recorded."""
+"""A Python program as a recorded run: one task, whose calls are only counted."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import time
 from collections.abc import Callable
 
 from sos_exec.core.resources import Capacity
+from sos_exec.core.scheduler import Scheduler
 from sos_exec.engine.commands import Outcome
 from sos_exec.runs.recording import Launch, Recording
 from sos_exec.runs.records import SINGLE_TASK, Piece
 
 _NAME = "1"
+_COUNT_EVERY = 2.0  # seconds: a day of a busy program adds a few megabytes to its journal
 
 
 class ProgramRecording(Recording):
@@ -25,6 +27,9 @@ class ProgramRecording(Recording):
         self._run_program = run_program
         self._source = source
         self._journal_lock = threading.Lock()  # its master reports from a thread of its own
+        self._scheduler: Scheduler | None = None
+        self._calls = (0, 0, 0)
+        self._next_count = 0.0
 
     def perform(self) -> int:
         self.read_history()
@@ -47,12 +52,14 @@ class ProgramRecording(Recording):
             self,
             source=self._source if self._source != self.run.file else None,
             options=(self.options.resources, self.options.policy),
+            watch=self._watch,
         )
         self.stopper.wake = lambda: None
         if sys.stdout and not sys.stdout.closed:
             sys.stdout.flush()
         if os.getpid() != pid:  # the program has forked, and this child has no part in the record
             os._exit(status)
+        self._count_calls()
         usage = resource.getrusage(resource.RUSAGE_SELF)
         cause = "killed" if self.stop_reason else "exit"
         cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
@@ -73,5 +80,20 @@ class ProgramRecording(Recording):
         with self._journal_lock:
             super().host_lost(name, why)
 
+    def _watch(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
     def _draw(self) -> None:
-        """The terminal is the program's."""
+        """The terminal is the program's, so its progress goes to the journal, for `status`."""
+        if time.monotonic() >= self._next_count:
+            self._next_count = time.monotonic() + _COUNT_EVERY
+            self._count_calls()
+
+    def _count_calls(self) -> None:
+        if scheduler := self._scheduler:
+            with self._journal_lock:
+                running = sum(bool(lane.batches) for lane in scheduler.lanes.by_id.copy().values())
+                calls = (scheduler.ended, running, max(0, scheduler.unfinished - running))
+                if calls != self._calls:
+                    self._calls = calls
+                    self.journal.event("calls", ended=calls[0], running=running, waiting=calls[2])

@@ -167,6 +167,9 @@ def _heading(history: History, counts: dict[str, int], width: int) -> Iterator[s
             yield f"  ended:   {describe_moment(end['time'])}, after {took}, with status {end['status']}"
             if end.get("error"):
                 yield f"  error:   {printable(end['error'].splitlines()[0])}"
+    if (calls := events.get("calls")) and begin and calls["time"] >= begin["time"]:  # not of an earlier epoch
+        shown = ("ended", "running", "waiting") if history.alive else ("ended",)
+        yield f"  calls:   {', '.join(f'{calls[name]:,} {name}' for name in shown)}"
     if stop := describe_stop(history):
         yield f"  It {stop}. To go on: {resume_command(run)}"
 

@@ -61,6 +61,29 @@ def test_a_live_study_says_what_runs_and_why_the_rest_waits(shell, sos, study):
     assert ["sim", "3", "2", "1"] in [line.split() for line in sos("status", "out").stdout.splitlines()]
 
 
+PROGRAM = """
+import os, time
+from sos_exec import futures
+
+def wait(path):
+    while not os.path.exists(path):
+        time.sleep(0.02)
+
+if __name__ == "__main__":
+    list(futures.map(wait, ["."] * 5))
+    futures.wait([futures.submit(wait, "go") for _ in range(3)])
+"""
+
+
+def test_a_programs_calls_are_counted(sos, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    run_id = sos("run", "program.py", "-j", "2", "--detach").stdout.strip()
+    wait_until(lambda: "calls:   5 ended, 2 running, 1 waiting\n" in sos("status", run_id).stdout)
+    (tmp_path / "go").touch()
+    sos("wait", run_id)
+    assert "calls:   8 ended\n" in sos("status", run_id).stdout
+
+
 def test_a_queued_job_shows_its_id_and_the_schedulers_reason(batch_cluster):
     head = batch_cluster.head
     head.run("sbatch --exclusive -N3 -o /dev/null --wrap 'sleep 300'")
