@@ -15,8 +15,7 @@ class _Zsh(ZshComplete):
     """A zsh whose completion system is not loaded yet has no `compdef`."""
 
     source_template = ZshComplete.source_template.replace(
-        "    compdef ",
-        "    (( $+functions[compdef] )) || { autoload -Uz compinit && compinit }\n    compdef ",
+        "\n", "\n(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }\n", 1
     )
 
 

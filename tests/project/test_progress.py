@@ -45,10 +45,10 @@ def test_steps_get_rows_and_no_color_is_obeyed(terminal, study):
     assert not COLOUR.search(screen.raw)
 
 
-@pytest.mark.parametrize("typed_on", ["node1", "node3"])
-def test_hosts_get_rows_wherever_the_command_is_typed(terminal, cluster, tmp_path, typed_on):
-    (tmp_path / "list").write_text(f"{gate('go')}\n" * 4)
-    command = f"{SCRIPT} on {typed_on} sos-exec run list -j node1:1 node2:2"
+@pytest.mark.parametrize(("typed_on", "redirection"), [("node1", ""), ("node3", ""), ("node3", "> out")])
+def test_hosts_get_rows_wherever_the_command_is_typed(terminal, cluster, tmp_path, typed_on, redirection):
+    (tmp_path / "list").write_text(f"{gate('go')}; ! env | grep OWNS_TERMINAL\n" * 4)
+    command = f"{SCRIPT} on {typed_on} sos-exec run list -j node1:1 node2:2 {redirection}"
     screen = terminal(command, SOS_CLUSTER_DIR=cluster.state)
     screen.wait_for("host", "node2", "2")
     (tmp_path / "go").touch()
