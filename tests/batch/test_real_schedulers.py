@@ -92,7 +92,8 @@ def test_a_requeued_job_is_waited_for_and_not_replaced(slurm):
 def test_slurm_says_why_a_job_cannot_start(slurm):
     slurm.write("list", "true")
     assert "Invalid partition name" in slurm.sos("run", "list", "-q", "it:nope", status=2).stderr
-    assert "PartitionNodeLimit" in slurm.sos("run", "list", "-q", "it", "--nodes", "9", status=1).stderr
+    too_wide = slurm.sos("run", "list", "-q", "it", "--nodes", "9", status=1).stderr
+    assert re.search("cancelled: Partition(Config|NodeLimit)", too_wide)  # Slurm says one, then the other
 
 
 def test_a_home_that_the_jobs_host_lacks_is_named(slurm):
