@@ -39,6 +39,6 @@ def test_a_leak_or_a_forbidden_skip_fails_the_suite(shell, tmp_path):
         "def test_skips(): pytest.skip('no hosts')\n"
     )
     environment = {"PYTHONPATH": ROOT, "SOS_TEST_NO_SKIPS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    result = shell.run("pytest -p tests.conftest test_bad.py", env=environment, status=1)
+    result = shell.run("pytest -p tests.conftest --basetemp=own test_bad.py", env=environment, status=1)
     assert "processes were left running" in result.stdout
     assert "FAILED test_bad.py::test_skips" in result.stdout
