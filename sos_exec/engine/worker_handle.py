@@ -277,10 +277,11 @@ class WorkerHandle:
                 self._cursor_seen = (cursor, now)
             elif sent.next <= cursor < sent.limit and now - self._cursor_seen[1] >= timeout:
                 self.stop(sent.id, cursor - sent.base, "timeout")
-        if queued > 1 or timeout:
             pause = _QUEUE_CHECK if queued > 1 or self._cursor_seen[0] < sent.next else _TIMEOUT_CHECK
-            left = self._cursor_seen[1] + timeout - now if timeout else 0
+            left = self._cursor_seen[1] + timeout - now
             self._watch(min(pause, left) if left > 0 else pause)
+        elif queued > 1:
+            self._watch(max(_QUEUE_CHECK, self._moved_at + sent.terms.patience - now))
 
 
 class _Descriptor(Blob):
