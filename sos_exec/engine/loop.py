@@ -39,9 +39,10 @@ class Loop:
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._deferred: deque[Callback] = deque()
-        self._bell, self._bell_push = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._bell = os.eventfd(0)
         self._rung = False
-        self.set_reader(self._bell, self._answer_bell)
+        self._epoll.register(self._bell, select.EPOLLIN | select.EPOLLET)  # so it need never be read
+        self._readers[self._bell] = self._answer_bell
 
     def set_reader(self, fd: int, callback: Callback | None) -> None:
         """Call back whenever `fd` is readable; None stops that, and must come before closing it."""
@@ -65,7 +66,7 @@ class Loop:
         if not self._rung:
             try:
                 self._rung = True
-                os.write(self._bell_push, b"!")
+                os.eventfd_write(self._bell, 1)
             except BaseException:  # Ctrl-C: were the bell marked as rung, the loop would never wake again
                 self._rung = False
                 raise
@@ -92,10 +93,8 @@ class Loop:
         self._rung = True  # a late call_threadsafe must not write to a reused descriptor
         self._epoll.close()
         os.close(self._bell)
-        os.close(self._bell_push)
 
     def _answer_bell(self) -> None:
-        os.read(self._bell, 4096)
         self._rung = False
 
     def _watch(self, table: dict[int, Callback], fd: int, callback: Callback | None) -> None:
