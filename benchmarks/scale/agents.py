@@ -47,7 +47,7 @@ def measure():
     os.mkdir("arrived")
     began, master = time.perf_counter(), psutil.Process()
     with Executor(f"agent[0-{AGENTS - 1}]:1") as pool:
-        ballast = pool.put(bytes(1 << 20))  # large enough to open every bulk pipe
+        ballast = pool.put(bytes(1 << 20))  # large enough to open every express pipe
         met = [pool.submit(meet, AGENTS, ballast) for _ in range(AGENTS)]
         assert len({future.result() for future in met}) == AGENTS
         print(f"{AGENTS} agents have each run a call after {time.perf_counter() - began:.1f} s")

@@ -102,7 +102,7 @@ def measure():
     plain_tcp(blob)
     Echo().run("sos-exec", blob)
     Echo(interface="lo").run("  through a tunnel", blob)
-    MasterLink.offer_bulk = lambda link: None
+    MasterLink.offer_express = lambda link: None
     Echo().run("  by CURVE alone", blob)
 
 

@@ -1,4 +1,4 @@
-"""Real sockets on loopback: who gets in, and the bulk pipe for large frames."""
+"""Real sockets on loopback: who gets in, and the express pipe."""
 
 import contextlib
 import os
@@ -10,9 +10,9 @@ import pytest
 import zmq
 
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote import uplink
-from sos_exec.engine.remote.bulk import BulkPipe
+from sos_exec.engine.remote import hub, uplink
 from sos_exec.engine.remote.dial import check_client_keys, dial
+from sos_exec.engine.remote.express import ExpressPipe
 from sos_exec.engine.remote.hub import Hub, MasterLink
 from sos_exec.engine.remote.sockets import Keys, new_context
 from sos_exec.engine.remote.stream import Stream, note_frame
@@ -26,7 +26,7 @@ class Pair:
     def __init__(self, stack):
         self.stack, self.loop = stack, Loop()
         stack.callback(self.loop.close)
-        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo", bulk_pipes=1)))
+        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo", express_pipes=1)))
         self.at_master, self.at_agent = [], []
         self.master = MasterLink(self.hub, self.keep(self.at_master), pytest.fail, pytest.fail)
         self.master.route = "127.0.0.1"
@@ -56,7 +56,7 @@ class Pair:
     def connect(self):
         self.line = self.dial(self.ticket)
         self.agent = uplink.Uplink(self.loop, self.line, self.ticket, self.keep(self.at_agent))
-        self.stack.callback(self.agent._drop_bulk)
+        self.stack.callback(self.agent._drop_express)
         self.wait(lambda: self.master.has_connected)
 
     def wait(self, condition):
@@ -122,14 +122,14 @@ def exchange(pair, data):
     )
 
 
-def open_bulk_pipe(pair):
+def open_express_pipe(pair):
     pair.connect()
     pair.wait(exchange(pair, bytes(1 << 20)))
-    pair.wait(lambda: pair.agent._bulk and pair.agent._bulk.proven)
+    pair.wait(lambda: pair.agent._express and pair.agent._express.proven)
 
 
-def test_large_frames_take_the_bulk_pipe_and_keep_their_place_among_small_ones(pair, monkeypatch):
-    open_bulk_pipe(pair)
+def test_large_frames_take_the_express_pipe_and_keep_their_place_among_small_ones(pair, monkeypatch):
+    open_express_pipe(pair)
     by_curve = []
     for end in (pair.master, pair.agent):
         monkeypatch.setattr(
@@ -142,23 +142,23 @@ def test_large_frames_take_the_bulk_pipe_and_keep_their_place_among_small_ones(p
 @pytest.mark.parametrize(
     "fault", ["master's end breaks", "agent's end breaks", "bytes are inserted", "reconnect"]
 )
-def test_what_a_broken_bulk_pipe_loses_is_replayed(pair, fault):
-    open_bulk_pipe(pair)
+def test_what_a_broken_express_pipe_loses_is_replayed(pair, fault):
+    open_express_pipe(pair)
     whole, first = exchange(pair, os.urandom(30_000_000)), pair.master.stream._expected
     pair.wait(lambda: pair.master.stream._expected > first + 5)
-    connection = (pair.master if fault.startswith("master") else pair.agent)._bulk._connection
+    connection = (pair.master if fault.startswith("master") else pair.agent)._express._connection
     if fault == "reconnect":
         pair.line.on_event(zmq.EVENT_HANDSHAKE_SUCCEEDED)
     elif fault == "bytes are inserted":
-        pair.wait(lambda: pair.agent._bulk._frames or pair.agent._bulk._unwritten)
-        pair.agent._bulk._unwritten.append(memoryview(b"inserted"))
+        pair.wait(lambda: pair.agent._express._frames or pair.agent._express._unwritten)
+        pair.agent._express._unwritten.append(memoryview(b"inserted"))
     else:
         connection.shutdown(socket.SHUT_RDWR)
     pair.wait(whole)
     assert connection.fileno() == -1
 
 
-def test_a_bulk_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(pair):
+def test_an_express_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(pair):
     def connected():
         with socket.create_server(("127.0.0.1", 0)) as server:
             near = socket.create_connection(server.getsockname())
@@ -166,7 +166,7 @@ def test_a_bulk_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(p
 
     key, header, secret = os.urandom(32), bytes(17), b"confidential" * 10
     near, tap = connected()
-    sender = BulkPipe(pair.loop, near, key, None, None, token=b"t")
+    sender = ExpressPipe(pair.loop, near, key, None, None, token=b"t")
     sender.send(header, secret)
     pair.wait(lambda: not sender._frames and not sender._unwritten)
     sender.close()
@@ -176,7 +176,7 @@ def test_a_bulk_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(p
     for data, expected in [(frame + frame, [secret]), *((changed, []) for changed in flipped)]:
         near, tap = connected()
         got, broken = [], []
-        BulkPipe(
+        ExpressPipe(
             pair.loop,
             near,
             key,
@@ -188,18 +188,35 @@ def test_a_bulk_pipe_hides_its_payload_and_refuses_a_changed_or_repeated_frame(p
         assert got == expected
 
 
+def test_a_quick_conversation_moves_to_an_express_pipe_and_survives_its_loss(pair, monkeypatch):
+    monkeypatch.setattr(hub, "_QUICK_RUN_SECONDS", 600)
+    pair.connect()
+    pipes = []
+    pair.agent.stream.deliver = lambda message, blobs: pair.agent.send(message)
+    for number in range(400):
+        if number == 300:
+            pair.wait(lambda: pair.agent._express and pair.agent._express.proven)
+        if number == 350:
+            pipes.append(pair.agent._express)
+            pipes[0]._connection.shutdown(socket.SHUT_RDWR)
+        pair.master.send((number,))
+        pair.wait(lambda number=number: len(pair.at_master) > number)
+    assert pair.at_master == [((number,), []) for number in range(400)]
+    assert pipes[0]._send_nonce > 100
+
+
 def test_without_descriptors_to_spare_large_frames_go_by_curve(pair):
-    pair.hub.bulk_pipes_left = 0
+    pair.hub.express_pipes_left = 0
     pair.connect()
     pair.wait(exchange(pair, os.urandom(20_000_000)))
-    assert pair.master._bulk is None
+    assert pair.master._express is None
 
 
 def test_frames_held_for_a_pipe_that_never_comes_go_by_curve(pair, monkeypatch):
     pair.connect()
-    monkeypatch.setattr(pair.agent, "_open_bulk", lambda *offer: None)
+    monkeypatch.setattr(pair.agent, "_open_express", lambda *offer: None)
     pair.wait(exchange(pair, os.urandom(12_000_000)))
-    assert pair.master._bulk is None
+    assert pair.master._express is None
 
 
 def test_garbage_at_the_masters_ports_disturbs_nothing(pair):

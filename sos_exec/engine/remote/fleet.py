@@ -64,10 +64,10 @@ class Fleet:
         self._own_directory: str | None = None
 
     def start(self) -> None:
-        bulk_pipes = _reserve_descriptors(len(self.members))
+        express_pipes = _reserve_descriptors(len(self.members))
         if self.settings.needs_shared_directory:
             self.shared_directory = SharedDirectory(self.settings.directory)
-        self.hub = Hub(self.loop, self.settings.interface, bulk_pipes)
+        self.hub = Hub(self.loop, self.settings.interface, express_pipes)
         self._tick()
         for member in self.members.values():
             self.queue_login(member)
@@ -151,7 +151,7 @@ class Fleet:
 
 
 def _reserve_descriptors(hosts: int) -> int:
-    """Each host needs its link and its launcher's stderr. Returns how many may have a bulk pipe too."""
+    """Each host needs its link and its launcher's stderr. Returns how many may have an express pipe too."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < (needed := 2 * hosts + min(_SPARE_DESCRIPTORS, 32 + hosts)):
         raise HostError(

@@ -14,29 +14,32 @@ import zmq
 from sos_exec.core.errors import HostError, InputError
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.bulk import BulkGate, BulkPipe
-from sos_exec.engine.remote.link import BULKY, Link
+from sos_exec.engine.remote.express import ExpressGate, ExpressPipe
+from sos_exec.engine.remote.link import Link
 from sos_exec.engine.remote.sockets import Keys, Watched, new_context, new_socket
 from sos_exec.engine.remote.stream import CUT, Bytes, Message, ProtocolError, note_frame, read_note
 from sos_exec.engine.remote.ticket import TUNNEL
 
-_BULK_OFFER_SECONDS = 30.0
-_BULK_RETRY_SECONDS = 600.0  # after an offer that was not taken up: a firewall, probably
+# What makes an express pipe worth its descriptor, and the import of `cryptography` at both ends.
+_LARGE_FRAME = 64 << 10
+_QUICK_RUN, _QUICK_RUN_SECONDS = 200, 0.5
+_EXPRESS_OFFER_SECONDS = 30.0
+_EXPRESS_RETRY_SECONDS = 600.0  # after an offer that was not taken up: a firewall, probably
 # CURVE's queue holds copies, so while a pipe is being made it is given only so much, for so long.
 _BYTES_MEANWHILE, _HOLD_SECONDS = 2 * CUT, 2.0
 
 
 class Hub:
-    def __init__(self, loop: Loop, interface: str | None, bulk_pipes: int) -> None:
+    def __init__(self, loop: Loop, interface: str | None, express_pipes: int) -> None:
         self.loop = loop
-        self.bulk_pipes_left = bulk_pipes  # there are descriptors for this many more
+        self.express_pipes_left = express_pipes  # there are descriptors for this many more
         self.addresses = own_addresses(interface)
         self._bound = self.addresses[0] if interface else ""
         self.keys = Keys.generate()
         self.links: dict[bytes, MasterLink] = {}  # by session
         self.peers: dict[bytes, MasterLink] = {}  # by ZeroMQ's name for the current connection
         self._warnings: set[int] = set()
-        self.gate = BulkGate(loop, self._listen)
+        self.gate = ExpressGate(loop, self._listen)
         try:
             listener = self._listen()
         except OSError as error:
@@ -87,8 +90,7 @@ class Hub:
                 link.stream.receive(frame)
             except ProtocolError as error:
                 link.on_fault(str(error))
-            if len(frame) >= BULKY:
-                link.offer_bulk()
+            link.consider_express(len(frame))
             return
         # Anything else on a new connection was queued for the old one, and will be replayed.
         with contextlib.suppress(ProtocolError):
@@ -117,6 +119,7 @@ class MasterLink(Link):
         self._peer: bytes | None = None
         self._connections = 0
         self._next_offer = 0.0
+        self._heard, self._counting_since = 0, time.monotonic()
         self._held: list[tuple[bytes, Bytes]] | None = None
         self._sent_meanwhile = 0
         self._stopping = self._has_allowance = False
@@ -135,8 +138,8 @@ class MasterLink(Link):
         self._hub.links.pop(self.session, None)
         self._hub.peers.pop(self._peer or b"", None)
         self._peer = None
-        self._drop_bulk()
-        self._hub.bulk_pipes_left += self._has_allowance
+        self._drop_express()
+        self._hub.express_pipes_left += self._has_allowance
         self._has_allowance = False
         self.stream.deliver = lambda message, blobs: None
 
@@ -149,28 +152,40 @@ class MasterLink(Link):
         self.note("stop" if self._stopping else "connected", count)
         self._recover()
 
-    def offer_bulk(self) -> None:
-        if self._bulk or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
+    def consider_express(self, size: int) -> None:
+        """A frame has come by CURVE."""
+        self._heard += 1
+        if size >= _LARGE_FRAME:
+            self.offer_express()
+        elif self._heard >= _QUICK_RUN:
+            self._heard, began, self._counting_since = 0, self._counting_since, time.monotonic()
+            if self._counting_since - began < _QUICK_RUN_SECONDS:
+                self.offer_express()
+
+    def offer_express(self) -> None:
+        if self._express or self.route == TUNNEL or not self._peer or time.monotonic() < self._next_offer:
             return
         if not self._has_allowance:
-            if self._hub.bulk_pipes_left <= 0:
+            if self._hub.express_pipes_left <= 0:
                 return
             self._has_allowance = True
-            self._hub.bulk_pipes_left -= 1
-        self._next_offer = time.monotonic() + _BULK_RETRY_SECONDS
+            self._hub.express_pipes_left -= 1
+        self._next_offer = time.monotonic() + _EXPRESS_RETRY_SECONDS
         key = os.urandom(32)
         with contextlib.suppress(OSError):  # no descriptor or port to spare: CURVE carries on
-            offer = self._hub.gate.offer(_BULK_OFFER_SECONDS, lambda found: self._open_bulk(found, key))
-            self.note("bulk", *offer, key)
+            offer = self._hub.gate.offer(_EXPRESS_OFFER_SECONDS, lambda found: self._open_express(found, key))
+            self.note("express", *offer, key)
             self._held, self._sent_meanwhile = [], 0
             self._loop.call_later(_HOLD_SECONDS, self._release_held)
 
-    def _open_bulk(self, connection: socket.socket, key: bytes) -> None:
-        if self._peer is None or self._bulk:
+    def _open_express(self, connection: socket.socket, key: bytes) -> None:
+        if self._peer is None or self._express:
             return connection.close()
-        self._bulk = BulkPipe(self._loop, connection, key, self._on_bulk_frame, self._on_bulk_broken)
-        self._next_offer = time.monotonic() + _BULK_OFFER_SECONDS
-        self.note("bulk open")
+        self._express = ExpressPipe(
+            self._loop, connection, key, self._on_express_frame, self._on_express_broken
+        )
+        self._next_offer = time.monotonic() + _EXPRESS_OFFER_SECONDS
+        self.note("express open")
         self._release_held()
 
     def _release_held(self) -> None:
@@ -178,24 +193,24 @@ class MasterLink(Link):
         for frame in held or ():
             self._transmit(*frame)
 
-    def _drop_bulk(self) -> None:
+    def _drop_express(self) -> None:
         self._held = None
-        super()._drop_bulk()
+        super()._drop_express()
 
-    def _on_bulk_frame(self, header: bytes, payload: bytes) -> None:
+    def _on_express_frame(self, header: bytes, payload: bytes) -> None:
         self.silence = 0.0
         try:
             self.stream.receive_parts(header, payload)
         except ProtocolError as error:
             self.on_fault(str(error))
 
-    def _transmit_bulky(self, header: bytes, payload: Bytes) -> None:
-        self.offer_bulk()
-        if self._held is not None and self._sent_meanwhile >= _BYTES_MEANWHILE:
-            self._held.append((header, payload))
-        else:
+    def _transmit(self, header: bytes, payload: Bytes) -> None:
+        if self._express is None and len(payload) >= _LARGE_FRAME:
+            self.offer_express()
+            if self._held is not None and self._sent_meanwhile >= _BYTES_MEANWHILE:
+                return self._held.append((header, payload))
             self._sent_meanwhile += len(payload)
-            super()._transmit_bulky(header, payload)
+        super()._transmit(header, payload)
 
     def _carry(self, frame: bytes) -> None:
         if self._peer is not None:

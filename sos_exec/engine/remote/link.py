@@ -10,18 +10,16 @@ from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.stream import Bytes, Message, Stream, note_frame
 
 if TYPE_CHECKING:
-    from sos_exec.engine.remote.bulk import BulkPipe
-
-BULKY = 64 << 10  # frames from this size on go by the bulk pipe, if there is one
+    from sos_exec.engine.remote.express import ExpressPipe
 
 
 class Link:
-    """A stream, carried by CURVE and perhaps a bulk pipe."""
+    """A stream, carried by CURVE and perhaps an express pipe."""
 
     def __init__(self, loop: Loop, deliver: Callable[[Message, list[Blob]], None]) -> None:
         self._loop = loop
         self.stream = Stream(self._transmit, deliver, self._on_note)
-        self._bulk: BulkPipe | None = None
+        self._express: ExpressPipe | None = None
         self._flush_due = False
 
     def send(self, message: Message, blobs: Sequence[Blob] = ()) -> None:
@@ -39,27 +37,22 @@ class Link:
         self.stream.flush()
 
     def _transmit(self, header: bytes, payload: Bytes) -> None:
-        if len(payload) < BULKY:
-            self._carry(header + payload)
-        else:
-            self._transmit_bulky(header, payload)
-
-    def _transmit_bulky(self, header: bytes, payload: Bytes) -> None:
-        if self._bulk and self._bulk.proven:
-            self._bulk.send(header, payload)
+        """Bare acknowledgements stay with CURVE: they are signs of life, and must not wait behind data."""
+        if payload and self._express and self._express.proven:
+            self._express.send(header, payload)
         else:
             self._carry(header + payload)
 
-    def _drop_bulk(self) -> None:
-        if self._bulk:
-            self._bulk.close()
-            self._bulk = None
+    def _drop_express(self) -> None:
+        if self._express:
+            self._express.close()
+            self._express = None
 
     def _recover(self) -> None:
-        self._drop_bulk()
+        self._drop_express()
         self.stream.replay()
 
-    def _on_bulk_broken(self) -> None:
+    def _on_express_broken(self) -> None:
         self.note("replay")
         self._recover()
 

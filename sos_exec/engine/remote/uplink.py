@@ -60,7 +60,7 @@ class Uplink(Link):
         """Call once every task is gone: the master may then give them away at once."""
         self._closing = True
         self.on_credit = lambda available: None
-        if self._bulk:  # the goodbye must not overtake the tasks' last words
+        if self._express:  # the goodbye must not overtake the tasks' last words
             self._recover()
         self.stream.flush()
         timer = self._loop.call_later(_LAST_WORDS, lambda: timer.cancel())
@@ -85,7 +85,7 @@ class Uplink(Link):
         if self._starved:
             self._check_credit()
 
-    def _on_bulk_frame(self, header: bytes, payload: bytes) -> None:
+    def _on_express_frame(self, header: bytes, payload: bytes) -> None:
         self.stream.receive_parts(header, payload)
         self._check_credit()
 
@@ -102,10 +102,10 @@ class Uplink(Link):
                 self._reached_at = max(self._reached_at, self._connected_at)
             case ("replay",):
                 self._recover()
-            case ("bulk", int(port), bytes(token), bytes(key)) if not self._closing:
-                self._open_bulk(port, token, key)
-            case ("bulk open",) if self._bulk:
-                self._bulk.proven = True
+            case ("express", int(port), bytes(token), bytes(key)) if not self._closing:
+                self._open_express(port, token, key)
+            case ("express open",) if self._express:
+                self._express.proven = True
 
     def _on_event(self, event: int) -> None:
         if event == READY:
@@ -170,15 +170,15 @@ class Uplink(Link):
             self._probe.close()
             self._probe = None
 
-    def _open_bulk(self, port: int, token: bytes, key: bytes) -> None:
-        from sos_exec.engine.remote.bulk import BulkPipe
+    def _open_express(self, port: int, token: bytes, key: bytes) -> None:
+        from sos_exec.engine.remote.express import ExpressPipe
 
-        if self._bulk:
-            self._on_bulk_broken()
+        if self._express:
+            self._on_express_broken()
         with contextlib.suppress(OSError):
             connection = self._start_connecting(port)
-            self._bulk = BulkPipe(
-                self._loop, connection, key, self._on_bulk_frame, self._on_bulk_broken, token
+            self._express = ExpressPipe(
+                self._loop, connection, key, self._on_express_frame, self._on_express_broken, token
             )
 
     def _start_connecting(self, port: int) -> socket.socket:

@@ -1,12 +1,14 @@
-"""A second connection for large frames, sealed with AES-GCM, which is several times as fast as CURVE.
+"""A second connection, sealed with AES-GCM: faster than CURVE in bulk, and with no thread to pass through.
 
-The master offers this bulk pipe over CURVE when it first sees a large frame: a port, a one-time token and a
-fresh key. Frames keep their numbers, so the stream puts the two connections back in order, and whatever a
-broken pipe has lost is replayed over CURVE. Nothing depends on it: where none can be made, all is slower.
+The master offers this express pipe over CURVE when it sees a large frame or a quick run of small ones: a
+port, a one-time token and a fresh key. Frames keep their numbers, so the stream puts the two connections back
+in order, and whatever a broken pipe has lost is replayed over CURVE. Nothing depends on it: where none can be
+made, all is slower.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 from collections import deque
@@ -21,10 +23,10 @@ _PREFIX_SIZE = _LENGTH.size + HEADER.size
 _LONGEST = CUT + 1024
 _TOKEN_SIZE = 16
 _MAX_STRANGERS = 32
-_PATIENCE_MS = 30_000  # for a bulk pipe that a firewall has silently dropped
+_PATIENCE_MS = 30_000  # for an express pipe that a firewall has silently dropped
 
 
-class BulkPipe:
+class ExpressPipe:
     """Each frame is a length and a header in the clear, then the payload sealed together with them."""
 
     def __init__(
@@ -58,7 +60,11 @@ class BulkPipe:
 
     def send(self, header: bytes, payload: Bytes) -> None:
         self._frames.append((header, payload))
-        self._loop.set_writer(self._connection.fileno(), self._write)
+        if not self._unwritten and len(self._frames) == 1:
+            with contextlib.suppress(OSError):  # `_write` meets it again, outside the caller's stack
+                self._write_frame()
+        if self._unwritten or self._frames:
+            self._loop.set_writer(self._connection.fileno(), self._write)
 
     def close(self) -> None:
         if (fd := self._connection.fileno()) >= 0:
@@ -71,24 +77,27 @@ class BulkPipe:
         self._on_broken()
 
     def _write(self) -> None:
+        try:
+            self._write_frame()
+        except BlockingIOError:
+            return
+        except OSError:
+            return self._break()
+        if not self._unwritten and not self._frames:
+            self._loop.set_writer(self._connection.fileno(), None)
+
+    def _write_frame(self) -> None:
         if not self._unwritten and self._frames:
             header, payload = self._frames.popleft()
             prefix = _LENGTH.pack(len(payload) + 16) + header
             sealed = self._cipher.encrypt(self._send_nonce.to_bytes(12, "little"), payload, prefix)
             self._send_nonce += 2
             self._unwritten = [memoryview(prefix), memoryview(sealed)]
-        try:
-            written = self._connection.sendmsg(self._unwritten, (), socket.MSG_NOSIGNAL)
-        except BlockingIOError:
-            return
-        except OSError:
-            return self._break()
+        written = self._connection.sendmsg(self._unwritten, (), socket.MSG_NOSIGNAL)
         while self._unwritten and written >= len(self._unwritten[0]):
             written -= len(self._unwritten.pop(0))
         if self._unwritten:
             self._unwritten[0] = self._unwritten[0][written:]
-        elif not self._frames:
-            self._loop.set_writer(self._connection.fileno(), None)
 
     def _read(self) -> None:
         if not self._buffer:
@@ -120,8 +129,8 @@ class BulkPipe:
         self._receive(prefix[_LENGTH.size :], payload)
 
 
-class BulkGate:
-    """Where the master waits for the bulk pipes it has offered. It listens only while it expects one."""
+class ExpressGate:
+    """Where the master waits for the express pipes it has offered. It listens only while it expects one."""
 
     def __init__(self, loop: Loop, listen: Callable[[], socket.socket]) -> None:
         self._loop, self._listen = loop, listen
