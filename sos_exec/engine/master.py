@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sos_exec.core.errors import InputError
 from sos_exec.core.lanes import Batch, Lane
 from sos_exec.core.resources import Capacity, Resources
-from sos_exec.core.scheduler import Ending, Recall, Scheduler, Steal
+from sos_exec.core.scheduler import Ending, Instruction, Recall, Scheduler, Steal
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.pool_hosts import Observer, PoolHosts
@@ -192,7 +192,15 @@ class Master:
         self._dispatch_due = False
         if self._closed:
             return
-        instructions = self.scheduler.dispatch(time.monotonic())
+        if instructions := self.scheduler.dispatch(time.monotonic()):
+            self._carry_out(instructions)
+        while self._moved:
+            self._announce(self._moved.pop(next(iter(self._moved))))
+        self._marked.forget_ended()
+        while self._after_change:
+            self.loop.defer(self._after_change.pop())
+
+    def _carry_out(self, instructions: list[Instruction]) -> None:
         batches = [instruction for instruction in instructions if isinstance(instruction, Batch)]
         # Contents first: a source that cancels meanwhile must not find a batch that was never sent.
         for batch, (payload, needs) in [(batch, batch.series.owner.payload(batch)) for batch in batches]:
@@ -203,11 +211,6 @@ class Master:
                 self.hosts.send(lane.host, ("recall", lane.id, True))
             else:
                 self.hosts.send(lane.host, ("steal" if isinstance(instruction, Steal) else "retire", lane.id))
-        while self._moved:
-            self._announce(self._moved.pop(next(iter(self._moved))))
-        self._marked.forget_ended()
-        while self._after_change:
-            self.loop.defer(self._after_change.pop())
 
     def _send_batch(self, batch: Batch, payload: Any, needs: Sequence[Any]) -> None:
         lane, series = batch.lane, batch.series

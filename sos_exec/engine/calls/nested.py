@@ -97,11 +97,9 @@ class Switcher:
             elif self.batches:
                 self._park_all()
                 self._start(self.batches.popleft())
-            elif self._polling or self._children or self._timers:
+            else:  # by poll, since a blocked read is also woken whenever the agent reads
                 self._park_all()
                 self.listen(0.001 if self._polling else None)
-            else:
-                self._receive()
             while self._polling:
                 self.wake(self._polling.popleft())
 
