@@ -22,7 +22,7 @@ CASES = {}
 
 
 def case(size, standard=False):
-    """`standard` cases are also timed on a ProcessPoolExecutor."""
+    """`standard` cases are also timed on a ProcessPoolExecutor, with and without chunks."""
     return lambda function: CASES.setdefault(function.__name__, (function, size, standard))
 
 
@@ -140,6 +140,12 @@ def map_inside_a_task(pool, n):
     assert pool.submit(fan_out, n).result() == sum(range(n))
 
 
+class ChunkedByHand(concurrent.futures.ProcessPoolExecutor):
+    def map(self, function, items):
+        items = list(items)
+        return super().map(function, items, chunksize=-(-len(items) // 8))  # multiprocessing.Pool's rule
+
+
 def time_calls(function, size, make_pool):
     with make_pool(2) as pool:
         gather([pool.submit(same, Particle(numpy.ones(1), 0)) for _ in range(50)])
@@ -213,10 +219,11 @@ def main(names):
             small, large = (
                 min(time_calls(function, n, Executor) for _ in range(3)) for n in (size, 10 * size)
             )
-            peer = standard and time_calls(function, 10 * size, concurrent.futures.ProcessPoolExecutor)
-            row(
-                name.replace("_", " "), size, small, large, f"ProcessPoolExecutor: {peer:.2f}" if peer else ""
-            )
+            peers = {"ProcessPoolExecutor": concurrent.futures.ProcessPoolExecutor} if standard else {}
+            if standard and name.startswith("map"):
+                peers["chunked"] = ChunkedByHand
+            notes = [f"{peer}: {time_calls(function, 10 * size, make):.2f}" for peer, make in peers.items()]
+            row(name.replace("_", " "), size, small, large, ", ".join(notes))
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["SOS_EXEC_HOME"] = f"{folder}/home"

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from sos_exec.engine.calls.naming import is_importable
+from sos_exec.engine.calls.naming import travels_by_name
 from sos_exec.engine.calls.packing import ATOMS, is_plain
 
 MISSING = object()
@@ -46,7 +46,7 @@ class Captures:
         if isinstance(value, tuple | frozenset) and not getattr(value, "__dict__", None):
             self._unseen += (*value, kind)
         elif kind is types.FunctionType or isinstance(value, type):
-            if _travels_by_name(value):
+            if value.__module__ == "builtins" or travels_by_name(value):
                 return True
             return self._visit_function(value) if kind is types.FunctionType else self._visit_class(value)
         elif kind is functools.partial:
@@ -110,17 +110,6 @@ class Captures:
         size = len(mapping)
         self.checks.append((lambda _, __: len(mapping) == size, None, True))
         return True
-
-
-def _travels_by_name(value: Any) -> bool:
-    return value.__module__ == "builtins" or (is_importable(value) and not is_registered_by_value(value))
-
-
-def is_registered_by_value(value: Any) -> bool:
-    """Whether the user has asked cloudpickle to send its module by value."""
-    cloudpickle = sys.modules.get("cloudpickle")
-    registered: set[str] = getattr(cloudpickle, "list_registry_pickle_by_value", set)()
-    return any(f"{value.__module__}.".startswith(f"{name}.") for name in registered)
 
 
 def _cell_contents(cell: types.CellType, empty: Any) -> Any:

@@ -18,8 +18,12 @@ def is_program() -> bool:
     return PROGRAM_NAME in sys.modules
 
 
-def belongs_to_program(obj: Any) -> bool:
-    return getattr(obj, "__module__", None) in ("__main__", PROGRAM_NAME) and is_importable(obj)
+def travels_by_name(obj: Any) -> bool:
+    """Not if the user has asked cloudpickle to send its module by value."""
+    if not is_importable(obj):
+        return False
+    registered: set[str] = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)()
+    return not registered or not any(f"{obj.__module__}.".startswith(f"{name}.") for name in registered)
 
 
 def is_importable(obj: Any) -> bool:

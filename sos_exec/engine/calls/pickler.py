@@ -20,7 +20,7 @@ import cloudpickle
 
 from sos_exec.engine.blobs import Blob, BlobWriter
 from sos_exec.engine.calls import packing
-from sos_exec.engine.calls.naming import belongs_to_program, is_importable
+from sos_exec.engine.calls.naming import is_importable, travels_by_name
 from sos_exec.engine.calls.shared_value import SharedValue
 
 Layout = tuple[tuple[int, int], ...]
@@ -75,7 +75,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is FunctionType or isinstance(obj, type):
-            if belongs_to_program(obj):
+            if travels_by_name(obj):
                 return NotImplemented
             if kind is not FunctionType and (token := self._name_class(self, obj)):
                 return packing.known_class, (token,)
@@ -100,11 +100,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def travels_by_value(self, cls: type) -> bool:
         """cloudpickle also rebuilds some built-in types, such as NoneType, but those need no token."""
-        return (
-            cls.__module__ != "builtins"
-            and not belongs_to_program(cls)
-            and super().reducer_override(cls) is not NotImplemented
-        )
+        return cls.__module__ != "builtins" and super().reducer_override(cls) is not NotImplemented
 
 
 def by_value(pickler: Pickler, cls: type) -> None:

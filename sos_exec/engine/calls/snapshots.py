@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 from sos_exec.engine.blobs import BlobWriter
 from sos_exec.engine.calls import packing
-from sos_exec.engine.calls.captures import MISSING, Captures, Check, is_registered_by_value
-from sos_exec.engine.calls.naming import is_importable, is_program
+from sos_exec.engine.calls.captures import MISSING, Captures, Check
+from sos_exec.engine.calls.naming import is_program, travels_by_name
 from sos_exec.engine.calls.shared_value import SharedValue
 from sos_exec.engine.source import Stored
 
@@ -124,7 +124,7 @@ def _take_function(function: Any) -> Snapshot:
     if not callable(function):
         raise TypeError(f"{type(function).__name__!r} object is not callable")
     named = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
-    if named and is_importable(function) and not is_registered_by_value(function):
+    if named and travels_by_name(function):
         name = function.__qualname__.partition(".")[0]
         module = vars(sys.modules[function.__module__])
         checks: list[Check] = [(module.get, name, module.get(name, MISSING))]
