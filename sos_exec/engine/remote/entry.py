@@ -29,6 +29,7 @@ def main() -> None:
         _import_bare_zmq()  # only now: the keeper must stay free of ZeroMQ
         from sos_exec.engine.remote.visit import Visit
 
+        gc.freeze()
         gc.enable()
         status = Visit(ticket, keeper).run()
     except BaseException:
