@@ -73,6 +73,7 @@ class Loop:
 
     def run_until(self, finished: Callable[[], object]) -> None:
         deferred, timers, readers, writers = self._deferred, self._timers, self._readers, self._writers
+        self._rung = False  # an exception may have ended the last run before the bell was answered
         while True:
             while deferred:
                 deferred.popleft()()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _QUEUE_CHECK = 0.025
 _TIMEOUT_CHECK = 0.05
+_LONGEST_CHECK = 0.25  # the next batch may have a timeout, or be less patient than this one
 
 
 class Sent:
@@ -281,7 +282,7 @@ class WorkerHandle:
             left = self._cursor_seen[1] + timeout - now
             self._watch(min(pause, left) if left > 0 else pause)
         elif queued > 1:
-            self._watch(max(_QUEUE_CHECK, self._moved_at + sent.terms.patience - now))
+            self._watch(min(max(_QUEUE_CHECK, self._moved_at + sent.terms.patience - now), _LONGEST_CHECK))
 
 
 class _Descriptor(Blob):

@@ -100,6 +100,34 @@ def test_a_class_keeps_what_the_initializer_set_and_nothing_that_a_call_did(here
     """)
 
 
+def test_no_call_sees_what_another_has_set_on_a_class(here):
+    here.python("""
+        from sos_exec import Executor
+        class Inner:
+            count = 0
+            def bump(self):
+                type(self).count += 1
+                return self.count
+        class Outer:
+            spare = 1
+            def bump(self):
+                return Inner().bump()
+        class Caching:
+            @classmethod
+            def first(cls, value):
+                if not hasattr(cls, "cache"):
+                    cls.cache = value
+                return cls.cache
+        with Executor(HOSTS) as pool:
+            assert set(pool.map(lambda _: Inner().bump(), range(2000))) == {1}
+            assert set(pool.map(lambda _: Outer().bump(), range(2000))) == {1}
+            assert list(pool.map(Caching.first, range(200))) == list(range(200))
+            assert set(pool.map(lambda _: hasattr(Outer, "spare"), range(200))) == {True}
+            del Outer.spare
+            assert set(pool.map(lambda _: hasattr(Outer, "spare"), range(200))) == {False}
+    """)
+
+
 def test_many_calls_with_one_large_array_hold_one_copy(here):
     here.python("""
         import numpy

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     Part = tuple[int | None, int, int]  # a stored blob, or None for the one that came with the message
     Definition = tuple[str, bytes, bool]  # its name, its pickle, and whether one loading serves every call
+    ClassState = tuple[type, dict[str, Any]]
 
 NUMBERS = frozenset({int, float, bool, complex, type(None)})
 ATOMS = NUMBERS | {str, bytes}
@@ -36,8 +37,7 @@ stored: dict[int, Blob] = {}
 classes: dict[str, type] = {}  # that travelled by value, by token
 class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keeps them alive
 initialized: dict[str, dict[str, Any]] = {}  # what the initializer has set, by module name or class token
-_loaded: dict[str, bytes] = {}
-_as_loaded: dict[str, dict[str, Any]] = {}  # each class's attributes
+_loaded: dict[str, tuple[bytes, list[ClassState]]] = {}  # by token: its pickle, and the classes in that
 _immutable_values: dict[int, Any] = {}
 
 
@@ -82,30 +82,38 @@ def unpack(packed: Any, blobs: Sequence[Blob] = ()) -> Any:
 
 
 def define(definitions: Sequence[Definition]) -> None:
+    """Put these classes in the state they were sent in, whatever earlier calls have set on them."""
     for name, data, frozen in definitions:
-        if not frozen or _loaded.get(name) != data:
-            loads(data)
-            _loaded[name], _as_loaded[name] = data, dict(vars(classes[name]))
+        known = _loaded.get(name)
+        if frozen and known and known[0] == data:
+            for cls, attributes in known[1]:
+                now = vars(cls)
+                if len(now) != len(attributes) or not all(map(is_, now.values(), attributes.values())):
+                    _set_attributes(cls, attributes)
         else:
-            _restore_class(classes[name], _as_loaded[name])
+            _loaded[name] = data, loads(data)[1]
 
 
 def expire_definitions() -> None:
     _loaded.clear()
 
 
-def _restore_class(cls: type, attributes: dict[str, Any]) -> None:
-    """Undo what an earlier call has set on the class itself."""
+def _set_attributes(cls: type, attributes: dict[str, Any]) -> None:
+    """Python's own notes, such as pickle's __slotnames__, stay, and are added to `attributes`."""
     now = vars(cls)
-    if len(now) != len(attributes) or not all(map(is_, now.values(), attributes.values())):
-        for name in now.keys() - attributes.keys():
-            if name[0] != "_" or name[-1] != "_":  # Python's own notes, such as pickle's __slotnames__, stay
-                type.__delattr__(cls, name)
-        for name, value in attributes.items():
-            if now.get(name, now) is not value:
-                type.__setattr__(cls, name, value)
-        attributes.clear()
-        attributes.update(now)
+    for name in now.keys() - attributes.keys():
+        if name[0] != "_" or name[-1] != "_":
+            type.__delattr__(cls, name)
+    for name, value in attributes.items():
+        if now.get(name, now) is not value:
+            type.__setattr__(cls, name, value)
+    attributes.clear()
+    attributes.update(now)
+
+
+def name_class(token: str, cls: type) -> None:
+    classes[token] = cls
+    class_tokens[id(cls)] = token
 
 
 def forget(value: int) -> None:
@@ -135,13 +143,17 @@ def known_class(token: str) -> type:
     return classes[token]
 
 
-def adopt_classes(by_token: dict[str, type]) -> None:
-    for token, cls in by_token.items():
+def adopt_classes(sent: list[tuple[str, type, tuple[str, ...]]]) -> list[ClassState]:
+    """cloudpickle loads a class that it knows over the old one, which may have attributes not named here."""
+    states = []
+    for token, cls, names in sent:
         _loaded.pop(token, None)  # it has just been overwritten, perhaps as part of another class
-        classes[token] = cls
-        for name, value in initialized.get(token, {}).items():
-            type.__setattr__(cls, name, value)
-        class_tokens[id(cls)] = token
+        name_class(token, cls)
+        attributes = {name: value for name, value in vars(cls).items() if name in names}
+        attributes.update(initialized.get(token, ()))
+        _set_attributes(cls, attributes)
+        states.append((cls, attributes))
+    return states
 
 
 def restore_function(function: FunctionType, state: tuple[Callable[[Any, Any], None], Any]) -> None:

@@ -117,7 +117,7 @@ def by_token(pickler: Pickler, cls: type) -> str | None:
     token = packing.class_tokens.get(id(cls))
     if token is None and pickler.travels_by_value(cls):
         token = os.urandom(8).hex()
-        packing.adopt_classes({token: cls})
+        packing.name_class(token, cls)
     if token:
         pickler.classes[token] = cls
     return token
@@ -143,7 +143,8 @@ class _Adoption:
         self._pickler = pickler
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return packing.adopt_classes, (dict(self._pickler.classes),)
+        sent = [(token, cls, tuple(vars(cls))) for token, cls in self._pickler.classes.items()]
+        return packing.adopt_classes, (sent,)
 
 
 def borrow_pickler() -> Pickler:

@@ -67,11 +67,11 @@ def _initialize(function: Any, args: tuple[Any, ...]) -> None:
     before = {
         (owner, name): (value, _fingerprint(value))
         for owner, namespace in namespaces.items()
-        for name, value in namespace.items()
+        for name, value in list(namespace.items())
     }
     function(*args)
     for owner, namespace in namespaces.items():
-        for name, value in namespace.items():
+        for name, value in list(namespace.items()):
             old = before.get((owner, name))
             if not old or old[0] is not value or old[1] != _fingerprint(value):
                 packing.initialized.setdefault(owner, {})[name] = value

@@ -179,8 +179,9 @@ class CallRunner:
         if mapped is None:
             return self.call
         function, spread, plain = mapped
-        if not function[1]:
-            return lambda item: unpack(function[0])(*(unpack(item) if spread else (unpack(item),)))
+        packed, reusable = function
+        if not reusable or (len(packed) > 1 and packed[2]):  # a call may change it, or its classes
+            return lambda item: self._load(function)(*(unpack(item) if spread else (unpack(item),)))
         try:
             loaded = self._load(function)
         except BaseException as error:
