@@ -74,12 +74,12 @@ class Agent:
         self._start_timer.cancel()
         workers = list(self._workers.values())
         busy = any(worker.busy for worker in workers)
-        self._channel.send(("close", grace, busy))
         families = None
         if busy:  # in case the keeper is killed before it has stopped them
             from sos_exec.engine.processes import Families
 
             families = Families([worker.pid for worker in workers if worker.pid], grace)
+        self._channel.send(("close", grace, busy))  # only now: a worker's death would hide its children
         for worker in workers:
             worker.channel.close()
         if not self._ready:
