@@ -15,6 +15,7 @@ from sos_exec.api.default import set_default_client
 from sos_exec.api.local_modules import local_modules, names_of_main_block
 from sos_exec.api.pool import Pool
 from sos_exec.api.scoop_future import run_due_callbacks
+from sos_exec.core.collector import collect_as_usual
 from sos_exec.core.errors import InputError
 from sos_exec.core.resources import Policy, Resources
 from sos_exec.core.scheduler import Scheduler
@@ -70,6 +71,7 @@ def run_program(
 
 def _run_as_main(file: str, text: bytes, pool: Pool) -> int:
     ours = set(threading.enumerate())
+    collect_as_usual()
     try:
         execute(new_main_module("__main__", file), file, text)
         run_due_callbacks()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sos_exec import __version__
+from sos_exec.core.collector import collect_rarely
 from sos_exec.core.errors import InputError, SosExecError, StorageError
 from sos_exec.core.words import did_you_mean
 
@@ -161,4 +162,5 @@ def group() -> None:
 
 
 def main() -> None:
+    collect_rarely()
     group(prog_name="sos-exec")

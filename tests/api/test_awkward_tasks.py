@@ -228,3 +228,16 @@ def test_executors_in_a_program(here):
             pool.submit(lambda name: (time.sleep(0.3), touch(name.text)), Name("late"))
     """)
     assert here.path.with_name("late").exists()
+
+
+def test_a_programs_garbage_is_collected_at_its_exit(here):
+    result = here.program("""
+        class Cyclic:
+            def __del__(self, write=os.write):
+                write(1, b"collected")
+        if __name__ == "__main__":
+            one = Cyclic()
+            one.itself = one
+            del one
+    """)
+    assert result.stdout == "collected"
