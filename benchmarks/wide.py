@@ -6,6 +6,8 @@ python benchmarks/wide.py [NAME...]
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from pathlib import Path
 import numpy
 
 from sos_exec import Executor, futures
+from sos_exec.cli.main import group
+from sos_exec.engine.worker_handle import WorkerHandle
 
 COMMAND = str(Path(sys.executable).with_name("sos-exec"))
 CASES = {}
@@ -193,14 +197,31 @@ def command_line():
     row("--dry", 5_000, dry(5_000), dry(50_000))
 
 
+def record_without_running(*words):
+    """The real command, master and journal, with each `echo` answered at once in place of its worker."""
+
+    def answer(worker, batch, count, terms, work):
+        for _, line, *_ in work[1][1]:
+            account = (f"{line[5:]}\n".encode(), b"", 0, time.time(), 0.001, 0.001, 0, 1)
+            done = ("done", batch, 0, 0.001, [account])
+            worker._loop.call_later(0, functools.partial(worker._to_master, done, ()))
+
+    WorkerHandle.run = answer
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    group(words)
+
+
 def stored_run():
-    """Really runs a million commands, which takes several minutes."""
     seconds = {}
     for size in (100_000, 1_000_000):
-        Path("list.txt").write_text("".join(f"/bin/echo {i}\n" for i in range(size)))
+        Path("list.txt").write_text("".join(f"echo {i}\n" for i in range(size)))
         run = f"run{size}"
+        words = ("run", "list.txt", "-j", "2", "-o", run, "--quiet")
+        recorder = multiprocessing.get_context("fork").Process(target=record_without_running, args=words)
+        recorder.start()
+        recorder.join()
+        assert recorder.exitcode == 0
         for name, words in {
-            "run": ("run", "list.txt", "-j", "2", "-o", run),
             "status": ("status", run),
             "status --json": ("status", run, "--json"),
             "logs": ("logs", run, str(size)),

@@ -194,9 +194,7 @@ class Agent:
     def _listen(self, wanted: bool) -> None:
         self._paused = not wanted
         for worker in self._workers.values():
-            worker.channel.listen(wanted)
-            if worker.printed:
-                worker.printed.listen(wanted)
+            worker.listen(wanted)
 
     def _check_memory(self) -> None:
         from sos_exec.engine.processes import over_their_limits

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _QUEUE_CHECK = 0.025
 _TIMEOUT_CHECK = 0.05
 _LONGEST_CHECK = 0.25  # the next batch may have a timeout, or be less patient than this one
+_NAP = 0.01
+_LITTLE_OUTPUT = 4096
 
 
 class Sent:
@@ -53,6 +55,7 @@ class WorkerHandle:
         self._batches_sent = 0
         self._timer: Timer | None = None
         self._moved_at = 0.0
+        self._listening, self._napping = True, False
         self._cursor_seen = (0, 0.0)
         self._stopping: tuple[int, str] | None = None  # a ticket, and why
         self._handlers: dict[str, Callable[..., None]] = {
@@ -131,6 +134,12 @@ class WorkerHandle:
                 if self.pid:
                     os.kill(self.pid, signal.SIGCHLD)
 
+    def listen(self, wanted: bool) -> None:
+        self._listening = wanted
+        self.channel.listen(wanted)
+        if self.printed:
+            self.printed.listen(wanted)
+
     def steal(self, *, everything: bool = False) -> None:
         self._to_master(("stolen", self.lane, *self._board.steal(everything=everything)), ())
 
@@ -191,6 +200,20 @@ class WorkerHandle:
         if sent and (collected := sent.next - first) < count:
             self._advance(sent, count - collected)
             self._to_master(("done", batch, collected, seconds and seconds / count, results), blobs)
+            if seconds and not self.calls:
+                self._nap_if_flowing(seconds, *results[0][:2])
+
+    def _nap_if_flowing(self, seconds: float, stdout: bytes, stderr: bytes) -> None:
+        """Let brief commands' results gather in the socket: waking for each costs a tenth of their time."""
+        brief = seconds < _NAP / 2 and len(stdout) + len(stderr) < _LITTLE_OUTPUT
+        if brief and not self._napping and seconds * sum(s.limit - s.next for s in self.queue) > 2 * _NAP:
+            self._napping = True
+            self.channel.listen(False)
+            self._loop.call_later(_NAP, self._wake)
+
+    def _wake(self) -> None:
+        self._napping = False
+        self.channel.listen(self._listening)
 
     def _on_failed(self, blobs: Sequence[Blob], batch: int, stopped: bool, account: Any) -> None:
         sent = self._by_id[batch]
