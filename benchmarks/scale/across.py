@@ -10,6 +10,7 @@ from pathlib import Path
 from on_testbed import ROOT, run_on_testbed
 
 sys.path.append(str(ROOT / "benchmarks" / "peers"))
+import bench
 import python_workloads
 import tasks
 from adapters import sos_exec as adapter
@@ -64,6 +65,12 @@ def busy_share(pool):
     return sum(pool.map(nap, range(6000))) / 2 / (time.perf_counter() - began)
 
 
+def beside_mpi4py(hosts):
+    trips = [(trial("roundtrip", hosts), bench.trial("roundtrip", "mpi4py+tuned", 60)) for _ in range(5)]
+    ours, theirs = (statistics.median(pair[side]["us"] for pair in trips) for side in (0, 1))
+    print(f"roundtrip in turns: across hosts {ours:.0f} us, tuned mpi4py on one host {theirs:.0f} us")
+
+
 def measure():
     far = "node1:0 node2:1 node3:1"
     for workload in sys.argv[1:] or WORKLOADS:
@@ -71,6 +78,7 @@ def measure():
         for unit in (key for key in trials[0][0] if key[0] != "_"):
             here, there = (statistics.median(pair[side][unit] for pair in trials) for side in (0, 1))
             print(f"{workload:10} {unit:16} one host {here:14,.3f}   across hosts {there:14,.3f}", flush=True)
+    beside_mpi4py(far)
     if os.path.exists("/usr/bin/wirefilter"):
         delay_first_host()
         with Pool(far) as pool:

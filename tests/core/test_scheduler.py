@@ -78,6 +78,17 @@ def test_steps_with_several_hosts_get_disjoint_slots():
     assert placements == [[2, 2], [2, 2]]
 
 
+def test_brief_calls_made_one_at_a_time_stay_on_one_host():
+    scheduler = scheduler_with(1, 1)
+    series, hosts = add(scheduler, 1, calls=True), set()
+    for _ in range(5):
+        (batch,) = scheduler.dispatch(0)
+        hosts.add(batch.lane.host)
+        scheduler.succeeded(batch, 1, 1e-5)
+        scheduler.add(series, 1)
+    assert len(hosts) == 1
+
+
 def test_batches_grow_for_short_tasks_only():
     for seconds, batched in ((1e-6, True), (1.0, False)):
         scheduler = scheduler_with(1)
