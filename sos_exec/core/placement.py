@@ -60,7 +60,7 @@ def _ranks(need: Resources, slots: int, cores: int, memory: int, gpus: int) -> i
 
 
 def choose(need: Resources, spaces: Iterable[Space], room: Room) -> Choice | None:
-    if need.ranks == 1 and need.nodes <= 1:
+    if need.is_one_rank:
         for space in spaces:
             if room(space, need):
                 return [(space, 1)]
@@ -122,7 +122,7 @@ class Cluster:
 
     def warmest(self, need: Resources) -> Choice | None:
         """With nothing running there is nothing to spread, and the host last used answers soonest."""
-        if self.free_cores == self.slots and need.ranks == 1 and need.nodes <= 1:
+        if self.free_cores == self.slots and need.is_one_rank:
             return choose(need, itertools.islice(reversed(self._open.values()), 1), Space.spare_room)
         return None
 
@@ -153,7 +153,7 @@ class Cluster:
         everywhere = itertools.chain(self._open.values(), self._in_rotation())
         turn = self._changed_since(changed_since, need) or everywhere
         unmarked: Iterable[Space] = (space for space in turn if not any(space.earmark))
-        if need.ranks > 1 or need.nodes > 1:
+        if not need.is_one_rank:
             unmarked = dict.fromkeys(unmarked)
         for space, ranks in choose(need, unmarked, room) or ():
             space.earmark = (space.cores_for(need, ranks), need.memory, need.gpus)
@@ -173,7 +173,7 @@ class Cluster:
 
     def _changed_since(self, clock: int, need: Resources) -> Iterator[Space] | None:
         """The only hosts worth trying after a search that failed at `clock`; None if all are."""
-        if clock and need.ranks == 1 and need.nodes <= 1:
+        if clock and need.is_one_rank:
             return itertools.takewhile(lambda space: space.stamp > clock, reversed(self._open.values()))
         return None
 

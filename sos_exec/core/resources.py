@@ -15,6 +15,11 @@ class Resources(NamedTuple):
     nodes: int = 0  # exactly this many hosts, ranks spread evenly; 0 takes as few as have room
     exclusive: bool = False  # holds every slot of its hosts
 
+    @property
+    def is_one_rank(self) -> bool:
+        """So any one host with room will do."""
+        return self.ranks == 1 and self.nodes <= 1
+
 
 class Policy(NamedTuple):
     """How the attempts of a task are treated."""
