@@ -200,10 +200,10 @@ def command_line():
 def record_without_running(*words):
     """The real command, master and journal, with each `echo` answered at once in place of its worker."""
 
-    def answer(worker, batch, count, terms, work):
+    def answer(worker, sent, work):
         for _, line, *_ in work[1][1]:
             account = (f"{line[5:]}\n".encode(), b"", 0, time.time(), 0.001, 0.001, 0, 1)
-            done = ("done", batch, 0, 0.001, [account])
+            done = ("done", sent.id, 0, 0.001, [account])
             worker._loop.call_later(0, functools.partial(worker._to_master, done, ()))
 
     WorkerHandle.run = answer

@@ -5,26 +5,27 @@ On the master's own host it shares the master's loop, so that tasks there pay fo
 
 from __future__ import annotations
 
-import contextlib
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import resource
 import select
-import signal
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
 
 from sos_exec import __version__
 from sos_exec.core.errors import HostError
 from sos_exec.engine.blobs import DESCRIPTOR_BUDGET, Blob
 from sos_exec.engine.channel import LoopChannel
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.protocol import Terms
 from sos_exec.engine.rank_memory import RankWatch
-from sos_exec.engine.worker_handle import WorkerHandle
+from sos_exec.engine.worker_handle import Sent, WorkerHandle
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
     from sos_exec.engine.channel import Message, Send
 
 _START_LIMIT = 300.0  # prologs that load modules from a busy file system can take minutes
@@ -111,22 +112,20 @@ class Agent:
         blobs: Sequence[Blob],
         lane: int,
         new: bool,
-        batch: int,
-        count: int,
-        plain_terms: tuple[Any, ...],
+        calls: bool,
+        terms: tuple[Any, ...],
         needs: Sequence[int],
         work: tuple[Any, ...],
     ) -> None:
-        terms = Terms._make(plain_terms)
-        worker = self._start_worker(lane, terms.calls) if new else self._workers.get(lane)
+        worker = self._start_worker(lane, calls) if new else self._workers.get(lane)
         if worker is None:  # it has died, and the master will put this batch back when it hears
             return
         for value in needs:
             if value not in worker.stored:
                 worker.stored.add(value)
                 worker.channel.send(("store", value), self._stored[value])
-        worker.run(batch, count, terms, work)
-        if terms.memory and not self._watching_memory:
+        worker.run(sent := Sent(*terms), work)
+        if sent.memory and not self._watching_memory:
             self._watching_memory = True
             self._loop.call_later(_MEMORY_CHECK, self._check_memory)
 
@@ -201,8 +200,8 @@ class Agent:
 
         began = time.monotonic()
         running = [(worker, worker.running) for worker in self._workers.values() if worker.pid]
-        limited = {worker.pid: (worker, sent) for worker, sent in running if sent and sent.terms.memory}
-        limits = {pid: (sent.terms.memory, worker.calls) for pid, (worker, sent) in limited.items()}
+        limited = {worker.pid: (worker, sent) for worker, sent in running if sent and sent.memory}
+        limits = {pid: (sent.memory, worker.calls) for pid, (worker, sent) in limited.items()}
         for pid in over_their_limits(limits):
             worker, sent = limited[pid]
             worker.stop(sent.id, None, "memory")
@@ -245,6 +244,6 @@ class Agent:
         raise HostError(f"{self._name}: the prolog has not finished after {_START_LIMIT:.0f} s")
 
     def _signal_keeper(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
+        with ignoring(ProcessLookupError):
             if self._keeper.pid:
                 os.killpg(self._keeper.pid, number)

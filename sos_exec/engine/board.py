@@ -13,6 +13,7 @@ under the lock, and a worker past the limit takes the lock and looks again (Cilk
 from __future__ import annotations
 
 import fcntl
+import itertools
 import mmap
 import os
 import struct
@@ -27,10 +28,6 @@ TRAY_SIZE = 1 << 19
 _NURSERY_START = TRAY_START + TRAY_SIZE
 _CELL = struct.Struct("q")
 _STEAL_BYTES = 1 << 20
-
-
-def limit_cell(sequence: int) -> int:
-    return _FIRST_LIMIT + sequence % _LIMITS
 
 
 def as_list(count: int, marshalled_items: bytes) -> bytes:
@@ -103,6 +100,7 @@ class AgentBoard:
         self.fd = os.memfd_create("sos-exec-board")
         self._lock = Lock(self.fd)
         self._lowered: set[int] = set()
+        self._cells = itertools.cycle(range(_FIRST_LIMIT, _FIRST_LIMIT + _LIMITS))
         os.ftruncate(self.fd, _NURSERY_START)
         os.pwrite(self.fd, _CELL.pack(NO_LIMIT) * _LIMITS, _FIRST_LIMIT * _CELL.size)
 
@@ -112,10 +110,13 @@ class AgentBoard:
     def __setitem__(self, cell: int, value: int) -> None:
         os.pwrite(self.fd, _CELL.pack(value), cell * _CELL.size)
 
-    def reuse(self, cell: int) -> None:
+    def next_cell(self) -> int:
+        """Where a new batch has its limit."""
+        cell = next(self._cells)
         if cell in self._lowered:
             self._lowered.remove(cell)
             self[cell] = NO_LIMIT
+        return cell
 
     def lower_limits(self, limits: dict[int, int], wanted: int) -> int:
         """Void the tickets from `wanted` on, or as near as the worker's progress allows. Returns where."""

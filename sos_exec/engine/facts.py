@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from types import SimpleNamespace
 
-from sos_exec.core.resources import Capacity
-from sos_exec.hosts.host import Host
 from sos_exec.hosts.limits import read_kernel_file, usable_cores, usable_memory
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sos_exec.systems.allocation import Allocation
+    from collections.abc import Mapping, Sequence
 
 
-class Facts(NamedTuple):
-    """Plain values only: they travel as a tuple."""
+class Facts(SimpleNamespace):
+    """Plain values only: they travel as a dict."""
 
     cores: int
     memory: int  # bytes
@@ -26,23 +24,11 @@ class Facts(NamedTuple):
 
 def gather_facts(environment: Mapping[str, str], root: str = "") -> Facts:
     """`root` is where /proc, /sys and /dev are found."""
-    return Facts(usable_cores(root), usable_memory(root), _gpus(environment, root), sys.version_info[:2])
-
-
-def capacity_of(host: Host, facts: Facts, allocation: Allocation | None = None) -> Capacity:
-    """What the user or the allocation says of a host beats what the host says of itself."""
-    gpus = facts.gpus
-    member = allocation and allocation.find(host.name)
-    granted = allocation.gpu_ids.get(member.name) if allocation and member else None
-    # Where the scheduler has confined the agent, the GPUs that it sees are numbered afresh.
-    if granted and not 0 < len(gpus) <= len(granted):
-        gpus = granted
-    if host.gpus is not None:
-        gpus = gpus[: host.gpus] or tuple(map(str, range(host.gpus)))
-    return Capacity(
-        slots=facts.cores if host.slots is None else host.slots,
-        memory=facts.memory if host.memory is None else host.memory,
-        gpus=gpus,
+    return Facts(
+        cores=usable_cores(root),
+        memory=usable_memory(root),
+        gpus=_gpus(environment, root),
+        python=sys.version_info[:2],
     )
 
 

@@ -11,9 +11,13 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Callable
 
-Callback = Callable[[], object]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Callback = Callable[[], object]
+
 _READABLE = select.EPOLLIN | select.EPOLLHUP | select.EPOLLERR
 _WRITABLE = select.EPOLLOUT | select.EPOLLHUP | select.EPOLLERR
 _LONGEST_SLEEP = 3600.0  # epoll's timeout overflows at 24 days

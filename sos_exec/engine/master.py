@@ -222,14 +222,14 @@ class Master:
                 stored.releases[link] = functools.partial(self.loop.call_threadsafe, forget)
         count, placement = batch.stop - batch.start, lane.placement
         patience = _PATIENCE + 2 * (series.seconds or 0) * (count if series.calls else 1)
-        terms = (series.calls, lane.solitary, series.policy.timeout, series.resources.memory, patience)
+        terms = (batch.id, count, lane.solitary, series.policy.timeout, series.resources.memory, patience)
         first = placement[0]
         several = "".join(f"{s.host}:{s.cores}\n" for s in placement) if len(placement) > 1 else None
         has_ranks = not series.calls and (several or first.ranks > 1)
         mark = self._marked.mark(batch) if first.memory and has_ranks else None
         grant = (batch.history.attempt, first.cores, first.cores // first.ranks, first.gpus, several, mark)
         values = [stored.id for stored in needs]
-        link(("run", lane.id, not lane.used, batch.id, count, terms, values, (grant, payload)), ())
+        link(("run", lane.id, not lane.used, series.calls, terms, values, (grant, payload)), ())
         lane.used = True
         self._moved[lane.id] = lane
 

@@ -13,11 +13,11 @@ from sos_exec.core.placement import Cluster
 from sos_exec.core.resources import Capacity, Resources
 from sos_exec.engine.agent import Agent
 from sos_exec.engine.blobs import Blob
-from sos_exec.engine.facts import Facts, capacity_of, gather_facts
+from sos_exec.engine.facts import Facts, gather_facts
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.settings import Settings
 from sos_exec.hosts.host import Host
-from sos_exec.systems.allocation import starts_here
+from sos_exec.systems.allocation import Allocation, starts_here
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -223,3 +223,20 @@ class PoolHosts:
             self._master.loop.call_later(
                 fence_seconds(self._settings) / 4, lambda: self._check_for_dead_end(stuck)
             )
+
+
+def capacity_of(host: Host, facts: Facts, allocation: Allocation | None = None) -> Capacity:
+    """What the user or the allocation says of a host beats what the host says of itself."""
+    gpus = facts.gpus
+    member = allocation and allocation.find(host.name)
+    granted = allocation.gpu_ids.get(member.name) if allocation and member else None
+    # Where the scheduler has confined the agent, the GPUs that it sees are numbered afresh.
+    if granted and not 0 < len(gpus) <= len(granted):
+        gpus = granted
+    if host.gpus is not None:
+        gpus = gpus[: host.gpus] or tuple(map(str, range(host.gpus)))
+    return Capacity(
+        slots=facts.cores if host.slots is None else host.slots,
+        memory=facts.memory if host.memory is None else host.memory,
+        gpus=gpus,
+    )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import select
-from typing import TYPE_CHECKING
 
 from sos_exec.engine.loop import Loop
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sos_exec.engine.channel import Send
 
@@ -33,7 +32,7 @@ class Printed:
 
     def listen(self, wanted: bool) -> None:
         for fd in self.pipes:
-            self._loop.set_reader(fd, functools.partial(self._read, fd) if wanted else None)
+            self._loop.set_reader(fd, self.drain if wanted else None)
 
     def drain(self) -> None:
         for fd, _ in self._poll.poll(0):

@@ -6,11 +6,12 @@ environment, and each of its hosts' agents finds them by a mark there.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
-from typing import TYPE_CHECKING
 
+from sos_exec.engine.ignoring import ignoring
+
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sos_exec.core.lanes import Batch
     from sos_exec.engine.channel import Send
@@ -74,7 +75,7 @@ class RankWatch:
         began = time.monotonic()
         marked: dict[str, list[psutil.Process]] = {}
         for pid in psutil.pids() if self._limits else ():
-            with contextlib.suppress(psutil.Error):
+            with ignoring(psutil.Error):
                 process = psutil.Process(pid)
                 marked.setdefault(process.environ().get("SOS_EXEC_RANKS_OF", ""), []).append(process)
         for batch, (mark, limit) in list(self._limits.items()):

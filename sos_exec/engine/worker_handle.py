@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
+import _signal as signal  # type: ignore[import-not-found]
 import marshal
 import os
-import signal
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 from sos_exec.engine import board
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.channel import LoopChannel, socket_pair
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.loop import Loop, Timer
 from sos_exec.engine.printed import Printed
-from sos_exec.engine.protocol import Terms
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
     from sos_exec.engine.channel import Message, Send
 
 _QUEUE_CHECK = 0.025
@@ -30,14 +31,18 @@ _LITTLE_OUTPUT = 4096
 class Sent:
     """A batch, in tickets: from `next` up to `limit` are still to end."""
 
-    __slots__ = ("base", "cell", "id", "limit", "next", "terms")
+    __slots__ = ("base", "cell", "id", "limit", "memory", "next", "patience", "solitary", "timeout")
 
-    def __init__(self, id: int, base: int, count: int, cell: int, terms: Terms) -> None:
+    def __init__(
+        self, id: int, count: int, solitary: bool, timeout: float | None, memory: int, patience: float
+    ) -> None:
         self.id = id
-        self.base = self.next = base
-        self.limit = base + count
-        self.cell = cell
-        self.terms = terms
+        self.base = self.next = self.cell = 0
+        self.limit = count
+        self.solitary = solitary
+        self.timeout = timeout
+        self.memory = memory
+        self.patience = patience  # with no word for this long, the rest of the worker's queue is given back
 
 
 class WorkerHandle:
@@ -52,7 +57,6 @@ class WorkerHandle:
         self._loop, self._to_master, self._to_keeper = loop, to_master, to_keeper
         self._board = board.AgentBoard()
         self._tickets = 1
-        self._batches_sent = 0
         self._timer: Timer | None = None
         self._moved_at = 0.0
         self._listening, self._napping = True, False
@@ -81,19 +85,18 @@ class WorkerHandle:
         """The batch whose limits apply to the whole worker."""
         return next(iter(self.queue or self._parked), None)
 
-    def run(self, batch: int, count: int, terms: Terms, work: tuple[Any, ...]) -> None:
+    def run(self, sent: Sent, work: tuple[Any, ...]) -> None:
         if self._stopping and self.calls:  # the master puts it back when it hears of the death
             return
-        sent = Sent(batch, self._tickets, count, board.limit_cell(self._batches_sent), terms)
-        self._tickets += count
-        self._batches_sent += 1
-        self._board.reuse(sent.cell)
-        self.channel.send(("run", batch, sent.base, sent.cell, terms.solitary, work))
+        sent.cell = self._board.next_cell()
+        self.channel.send(("run", sent.id, self._tickets, sent.cell, sent.solitary, work))
+        sent.base = sent.next = self._tickets
+        sent.limit = self._tickets = self._tickets + sent.limit
         if not self.queue:
             self._moved_at = time.monotonic()
         self.queue.append(sent)
-        self._by_id[batch] = sent
-        if count > 1 or len(self.queue) > 1 or terms.timeout:
+        self._by_id[sent.id] = sent
+        if sent.limit > sent.base + 1 or len(self.queue) > 1 or sent.timeout:
             self._watch(_QUEUE_CHECK)
 
     def give_back(self, *, half: bool) -> None:
@@ -130,7 +133,7 @@ class WorkerHandle:
             self._to_keeper(("stop", self.lane), ())
         else:  # a worker that runs commands stops them itself, and keeps their output
             self._board[board.STOP] = ticket
-            with contextlib.suppress(ProcessLookupError):
+            with ignoring(ProcessLookupError):
                 if self.pid:
                     os.kill(self.pid, signal.SIGCHLD)
 
@@ -248,7 +251,7 @@ class WorkerHandle:
         self._to_master(("resumed", batch), ())
 
     def _on_offer(self, blobs: Sequence[Blob]) -> None:
-        if (running := self.running) and running.terms.solitary:
+        if (running := self.running) and running.solitary:
             self.steal(everything=True)
         else:
             self._to_master(("offer", self.lane), ())
@@ -292,10 +295,10 @@ class WorkerHandle:
         if sent is None:
             return
         queued = sum(each.limit - each.next for each in self.queue)
-        if queued > 1 and now - self._moved_at > sent.terms.patience:
+        if queued > 1 and now - self._moved_at > sent.patience:
             self.give_back(half=False)
             self._collect()
-        if timeout := sent.terms.timeout:
+        if timeout := sent.timeout:
             cursor = self._board[board.CURSOR]
             if cursor != self._cursor_seen[0]:
                 self._cursor_seen = (cursor, now)
@@ -305,7 +308,7 @@ class WorkerHandle:
             left = self._cursor_seen[1] + timeout - now
             self._watch(min(pause, left) if left > 0 else pause)
         elif queued > 1:
-            self._watch(min(max(_QUEUE_CHECK, self._moved_at + sent.terms.patience - now), _LONGEST_CHECK))
+            self._watch(min(max(_QUEUE_CHECK, self._moved_at + sent.patience - now), _LONGEST_CHECK))
 
 
 class _Descriptor(Blob):

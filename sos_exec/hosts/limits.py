@@ -5,9 +5,11 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Iterator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 
 def usable_cores(root: str = "") -> int:
@@ -17,7 +19,7 @@ def usable_cores(root: str = "") -> int:
         quota, _, period = limit.strip().partition(" ")
         if quota.isdigit():
             period = period or read_kernel_file(f"{group}/cpu.cfs_period_us")
-            cores = min(cores, math.ceil(int(quota) / int(period)))
+            cores = min(cores, -(-int(quota) // int(period)))
     return cores
 
 

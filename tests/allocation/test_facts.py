@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from sos_exec.engine.facts import Facts, capacity_of, gather_facts, gpu_variables
+from sos_exec.engine.facts import Facts, gather_facts, gpu_variables
+from sos_exec.engine.pool_hosts import capacity_of
 from sos_exec.hosts.host import Host
 from sos_exec.systems.allocation import Allocation
 
@@ -36,7 +37,8 @@ def machine(root, files):
 )
 def test_cgroup_limits_count(tmp_path, monkeypatch, files):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    assert gather_facts({}, machine(tmp_path, files))[:2] == (3, 5_000_000)
+    facts = gather_facts({}, machine(tmp_path, files))
+    assert (facts.cores, facts.memory) == (3, 5_000_000)
 
 
 def test_affinity_counts(shell):
@@ -89,4 +91,4 @@ def test_hip_counts_within_what_rocr_leaves():
 def test_only_the_jobs_gpus_are_used(seen, used):
     host = Host("a", 2, gpus=1)
     allocation = Allocation("pbs", "1", "", (host,), gpu_ids={"a": ("3",)})
-    assert capacity_of(host, Facts(64, 100, seen, (3, 11)), allocation) == (2, 100, used)
+    assert capacity_of(host, Facts(cores=64, memory=100, gpus=seen), allocation) == (2, 100, used)

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from sos_exec.engine.facts import Facts, capacity_of
+from sos_exec.engine.facts import Facts
+from sos_exec.engine.pool_hosts import capacity_of
 from sos_exec.systems.allocation import choose_hosts
 from tests.allocation.test_reading_others import resources, sge_job
 
@@ -14,7 +15,7 @@ ALL = "0,1,2,3"
 def usable(environment, *words):
     """By host, where each has four GPUs and nothing confines the job."""
     hosts, _, allocation = choose_hosts(words, environment)
-    facts = Facts(8, 1 << 40, tuple(ALL.split(",")), (3, 11))
+    facts = Facts(cores=8, memory=1 << 40, gpus=tuple(ALL.split(",")))
     return [",".join(capacity_of(host, facts, allocation).gpus) for host in hosts]
 
 

@@ -1,6 +1,5 @@
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.protocol import Terms
-from sos_exec.engine.worker_handle import WorkerHandle
+from sos_exec.engine.worker_handle import Sent, WorkerHandle
 
 
 def test_a_patient_batch_does_not_put_off_the_checks_of_the_next(monkeypatch):
@@ -8,7 +7,7 @@ def test_a_patient_batch_does_not_put_off_the_checks_of_the_next(monkeypatch):
     loop, timers, descriptors = Loop(), [], []
     monkeypatch.setattr(loop, "call_later", lambda *timer: timers.append(timer))
     worker = WorkerHandle(1, True, loop, print, lambda message, blobs: descriptors.extend(blobs))
-    worker.run(1, 2, Terms(calls=True, solitary=False, timeout=None, memory=0, patience=1200), ())
+    worker.run(Sent(1, 2, solitary=False, timeout=None, memory=0, patience=1200), ())
     timers.pop()[1]()
     [(seconds, _)] = timers
     worker.discard()

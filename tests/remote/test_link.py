@@ -14,7 +14,8 @@ from sos_exec.engine.remote import hub, uplink
 from sos_exec.engine.remote.dial import check_client_keys, dial
 from sos_exec.engine.remote.express import ExpressPipe
 from sos_exec.engine.remote.hub import Hub, MasterLink
-from sos_exec.engine.remote.sockets import Keys, new_context
+from sos_exec.engine.remote.keys import Keys
+from sos_exec.engine.remote.libzmq import Context
 from sos_exec.engine.remote.stream import Stream, note_frame
 from sos_exec.engine.remote.ticket import Ticket
 from tests.remote.test_stream import blob
@@ -32,29 +33,30 @@ class Pair:
         self.master.route = "127.0.0.1"
         keys = self.hub.keys
         self.ticket = Ticket(
-            "host",
-            self.master.session,
-            ["127.0.0.1"],
-            self.hub.port,
-            keys.master_public,
-            keys.agent_secret,
-            600,
-            False,
+            name="host",
+            session=self.master.session,
+            addresses=["127.0.0.1"],
+            port=self.hub.port,
+            master_public=keys.master_public,
+            agent_secret=keys.agent_secret,
+            fence=600,
+            may_tunnel=False,
         )
 
     def keep(self, messages):
         return lambda message, blobs: messages.append((message, [bytes(each.view()) for each in blobs]))
 
-    def dial(self, ticket):
-        context = new_context()
-        self.stack.callback(context.term)
+    def dial(self, **changes):
+        ticket = Ticket(**vars(self.ticket) | changes)
+        context = Context()
+        self.stack.callback(context.close)
         self.stack.callback(check_client_keys(self.loop, context, ticket.master_public).close)
         if line := dial(self.loop, context, ticket):
             self.stack.callback(line.close)
         return line
 
     def connect(self):
-        self.line = self.dial(self.ticket)
+        self.line = self.dial()
         self.agent = uplink.Uplink(self.loop, self.line, self.ticket, self.keep(self.at_agent))
         self.stack.callback(self.agent._drop_express)
         self.wait(lambda: self.master.has_connected)
@@ -80,12 +82,12 @@ def pair(monkeypatch):
 
 
 def test_an_agent_needs_the_runs_key(pair):
-    assert pair.dial(pair.ticket._replace(agent_secret=Keys.generate().agent_secret)) is None
-    assert pair.dial(pair.ticket) is not None
+    assert pair.dial(agent_secret=Keys.generate().agent_secret) is None
+    assert pair.dial() is not None
 
 
 def test_an_agent_refuses_a_master_whose_client_key_is_not_the_runs(pair):
-    assert pair.dial(pair.ticket._replace(master_public=Keys.generate().master_public)) is None
+    assert pair.dial(master_public=Keys.generate().master_public) is None
 
 
 @pytest.mark.parametrize("mechanism", ["none", "curve client", "curve server"])
@@ -150,8 +152,9 @@ def test_what_a_broken_express_pipe_loses_is_replayed(pair, fault):
     if fault == "reconnect":
         pair.line.on_event(zmq.EVENT_HANDSHAKE_SUCCEEDED)
     elif fault == "bytes are inserted":
-        pair.wait(lambda: pair.agent._express._frames or pair.agent._express._unwritten)
-        pair.agent._express._unwritten.append(memoryview(b"inserted"))
+        pipe = pair.agent._express
+        pair.wait(lambda: pipe._frames or pipe._unwritten)
+        pipe._unwritten = bytes(pipe._unwritten) + b"inserted"
     else:
         connection.shutdown(socket.SHUT_RDWR)
     pair.wait(whole)

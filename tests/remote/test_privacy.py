@@ -16,7 +16,7 @@ SECRET = "s3cret-of-the-environment"
 TELL_KEYS = """
 import os, sys
 from sos_exec.cli.main import main
-from sos_exec.engine.remote.sockets import Keys
+from sos_exec.engine.remote.keys import Keys
 
 keys = Keys.generate()
 Keys.generate = lambda: keys

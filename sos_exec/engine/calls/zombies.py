@@ -6,6 +6,8 @@ import gc
 import os
 import time
 
+from sos_exec.engine.ignoring import ignoring
+
 _INTERVAL = 1.0
 _TOLERATED = 64  # a task may be about to wait for a child of its own, so this is done seldom
 
@@ -30,7 +32,5 @@ class Reaper:
             # subprocess and multiprocessing both call their handle Popen, and need its status.
             owned = {getattr(each, "pid", 0) for each in gc.get_objects() if type(each).__name__ == "Popen"}
             for pid in children - owned:
-                try:  # noqa: SIM105 - contextlib would slow every worker's start
+                with ignoring(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-                except ChildProcessError:
-                    pass

@@ -8,7 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sos_exec.core.errors import HostError
 from sos_exec.engine.blobs import Blob
@@ -17,11 +17,13 @@ from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.diagnosis import DirectoryError, LoginError, StartError
 from sos_exec.engine.remote.fleet import Fleet
 from sos_exec.engine.remote.hub import MasterLink
-from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.visit import describe_python
 from sos_exec.engine.settings import Settings
 from sos_exec.hosts.host import Host
 from sos_exec.systems.allocation import starts_here
+
+if TYPE_CHECKING:
+    from sos_exec.engine.channel import Message
 
 _ECHOES = 9
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable, Sequence
 
-import zmq
-from zmq.utils import z85
-
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.sockets import Context, Watched, new_socket
+from sos_exec.engine.remote import libzmq
+from sos_exec.engine.remote.libzmq import CONNECTED, DISCONNECTED, READY, RETRYING, Context, Socket
 from sos_exec.engine.remote.stream import CUT
 from sos_exec.engine.remote.ticket import STDIN_FD, STDOUT_FD, TUNNEL, TUNNEL_MARK, Ticket
 from sos_exec.engine.remote.timing import Timing
+from sos_exec.engine.remote.watched import Watched
 
-CONNECTED, READY = zmq.EVENT_CONNECTED, zmq.EVENT_HANDSHAKE_SUCCEEDED
-DISCONNECTED, RETRYING = zmq.EVENT_DISCONNECTED, zmq.EVENT_CONNECT_RETRIED
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
 _ANSWER_SECONDS = 2.0  # long enough for one lost SYN
 _HANDSHAKE_SECONDS = 10.0  # once something has answered: the master may be greeting hundreds
 
@@ -31,9 +32,9 @@ class Line:
         timing = Timing(ticket.fence)
         timeout = timing.heartbeat_timeout(address == TUNNEL)
         self.blind_time = timing.heartbeat + timeout  # how long a dead connection may still look alive
-        dealer = new_socket(
+        dealer = Socket(
             context,
-            zmq.DEALER,
+            libzmq.DEALER,
             CURVE_SERVER=1,
             CURVE_SECRETKEY=ticket.agent_secret,
             ZAP_DOMAIN=b"sos-exec",
@@ -48,10 +49,10 @@ class Line:
         )
         name = f"inproc://events-{id(self)}"
         dealer.monitor(name, CONNECTED | READY | DISCONNECTED | RETRYING)
-        events = new_socket(context, zmq.PAIR)
+        events = Socket(context, libzmq.PAIR)
         events.connect(name)
-        self._events = Watched(loop, events, self._on_event, parts=2)
-        self.dealer = Watched(loop, dealer, lambda frame: self.on_frame(frame), parts=1)
+        self._events = Watched(loop, events, self._on_event)
+        self.dealer = Watched(loop, dealer, lambda frame: self.on_frame(frame))
         if address == TUNNEL:
             endpoint, self.await_tunnel = _open_tunnel(self.blind_time)
             dealer.connect(endpoint)
@@ -72,14 +73,12 @@ class Line:
 
 def check_client_keys(loop: Loop, context: Context, allowed: bytes) -> Watched:
     """Answer libzmq's question (ZeroMQ RFC 27) about each client: CURVE by itself would accept any."""
-    handler = new_socket(context, zmq.REP)
+    handler = Socket(context, libzmq.REP)
     handler.bind("inproc://zeromq.zap.01")
 
     def answer(version: bytes, request: bytes, *details: bytes) -> None:
-        known = details[3:] == (b"CURVE", z85.decode(allowed))
-        for part in (version, request, b"200" if known else b"400", b"", b""):
-            handler.send(part, zmq.SNDMORE)
-        handler.send(b"")
+        known = details[3:] == (b"CURVE", libzmq.binary_key(allowed))
+        handler.send(version, request, b"200" if known else b"400", b"", b"", b"")
 
     return Watched(loop, handler, answer)
 
@@ -126,7 +125,6 @@ def _open_tunnel(longest_silence: float) -> tuple[str, Callable[[], object]]:
 
     It closes after `longest_silence`, which libzmq would not notice while a write is blocked.
     """
-    import contextlib
     import select
     import socket
     import threading
@@ -140,7 +138,7 @@ def _open_tunnel(longest_silence: float) -> tuple[str, Callable[[], object]]:
     def inward() -> None:
         with listener:
             connection, _ = listener.accept()
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             os.write(STDOUT_FD, TUNNEL_MARK)
             # The master's first bytes show that it has stopped reading our stdout as text.
             data = os.read(STDIN_FD, CUT)
@@ -152,7 +150,7 @@ def _open_tunnel(longest_silence: float) -> tuple[str, Callable[[], object]]:
             connection.shutdown(socket.SHUT_RDWR)
 
     def outward(connection: socket.socket) -> None:
-        with contextlib.suppress(OSError), open(STDOUT_FD, "wb", closefd=False) as stdout:
+        with ignoring(OSError), open(STDOUT_FD, "wb", closefd=False) as stdout:
             while data := connection.recv(CUT):
                 stdout.write(data)
                 stdout.flush()

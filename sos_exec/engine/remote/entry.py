@@ -1,12 +1,14 @@
-"""Where an agent on another host begins."""
+"""Where an agent on another host begins.
+
+What it imports keeps clear of `typing`, `enum`, `re` and `contextlib`: they take as long as Python's start.
+"""
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import gc
 import os
-import signal
 import sys
-import types
 
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.remote.ticket import Ticket, read_ticket
@@ -14,7 +16,7 @@ from sos_exec.engine.remote.timing import Timing
 
 
 def main() -> None:
-    ticket = Ticket._make(read_ticket())
+    ticket = Ticket(**read_ticket())
     if ticket.scheduled:
         from sos_exec.systems.allocation import step_variables
 
@@ -26,8 +28,7 @@ def main() -> None:
     status = 1
     try:
         gc.disable()
-        _import_bare_zmq()  # only now: the keeper must stay free of ZeroMQ
-        from sos_exec.engine.remote.visit import Visit
+        from sos_exec.engine.remote.visit import Visit  # only now: the keeper must stay free of ZeroMQ
 
         gc.freeze()
         gc.enable()
@@ -35,13 +36,3 @@ def main() -> None:
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(status)  # the master is waiting, and a tunnel's threads never end
-
-
-def _import_bare_zmq() -> None:
-    """Leave out pyzmq's convenience layer, which we do not use: it is a sixth of an agent's start."""
-    empty = sys.modules["zmq.sugar"] = types.ModuleType("zmq.sugar")
-    vars(empty)["__all__"] = []
-    try:
-        import zmq  # noqa: F401
-    except (AttributeError, NameError, ImportError):  # a pyzmq that cannot do without it
-        del sys.modules["zmq.sugar"]

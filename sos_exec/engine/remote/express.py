@@ -8,22 +8,25 @@ made, all is slower.
 
 from __future__ import annotations
 
-import contextlib
+import mmap
 import os
 import socket
 from collections import deque
 from collections.abc import Callable
 from struct import Struct
 
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.stream import CUT, HEADER, Bytes
 
 _LENGTH = Struct("<I")
 _PREFIX_SIZE = _LENGTH.size + HEADER.size
 _LONGEST = CUT + 1024
-_TOKEN_SIZE = 16
+_READ_AHEAD = 4096
+_TOKEN_SIZE = _TAG_SIZE = 16
 _MAX_STRANGERS = 32
 _PATIENCE_MS = 30_000  # for an express pipe that a firewall has silently dropped
+_UNLESS_BROKEN = ignoring(OSError)
 
 
 class ExpressPipe:
@@ -47,10 +50,9 @@ class ExpressPipe:
         # A nonce is a count of frames: odd in one direction, even in the other.
         self._send_nonce, self._receive_nonce = (1, 0) if token else (0, 1)
         self._frames: deque[tuple[bytes, Bytes]] = deque()
-        self._unwritten = [memoryview(token)] if token else []
-        self._buffer = memoryview(b"")
-        self._prefix = b""
-        self._filled = 0
+        self._unwritten: Bytes = token
+        self._buffer = memoryview(mmap.mmap(-1, _LONGEST + _READ_AHEAD, mmap.MAP_PRIVATE))  # paid for as used
+        self._filled = self._frame_end = 0
         self.proven = not token  # the other end is known to be there
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -59,14 +61,16 @@ class ExpressPipe:
         loop.set_writer(connection.fileno(), self._write)
 
     def send(self, header: bytes, payload: Bytes) -> None:
-        self._frames.append((header, payload))
-        if not self._unwritten and len(self._frames) == 1:
-            with contextlib.suppress(OSError):  # `_write` meets it again, outside the caller's stack
-                self._write_frame()
         if self._unwritten or self._frames:
+            return self._frames.append((header, payload))
+        self._seal(header, payload)
+        with _UNLESS_BROKEN:  # `_write` meets the error again, outside the caller's stack
+            self._write_some()
+        if self._unwritten:
             self._loop.set_writer(self._connection.fileno(), self._write)
 
     def close(self) -> None:
+        self._filled = 0  # what it has read is not delivered
         if (fd := self._connection.fileno()) >= 0:
             self._loop.set_reader(fd, None)
             self._loop.set_writer(fd, None)
@@ -77,8 +81,10 @@ class ExpressPipe:
         self._on_broken()
 
     def _write(self) -> None:
+        if not self._unwritten and self._frames:
+            self._seal(*self._frames.popleft())
         try:
-            self._write_frame()
+            self._write_some()
         except BlockingIOError:
             return
         except OSError:
@@ -86,25 +92,22 @@ class ExpressPipe:
         if not self._unwritten and not self._frames:
             self._loop.set_writer(self._connection.fileno(), None)
 
-    def _write_frame(self) -> None:
-        if not self._unwritten and self._frames:
-            header, payload = self._frames.popleft()
-            prefix = _LENGTH.pack(len(payload) + 16) + header
-            sealed = self._cipher.encrypt(self._send_nonce.to_bytes(12, "little"), payload, prefix)
-            self._send_nonce += 2
-            self._unwritten = [memoryview(prefix), memoryview(sealed)]
-        written = self._connection.sendmsg(self._unwritten, (), socket.MSG_NOSIGNAL)
-        while self._unwritten and written >= len(self._unwritten[0]):
-            written -= len(self._unwritten.pop(0))
-        if self._unwritten:
-            self._unwritten[0] = self._unwritten[0][written:]
+    def _seal(self, header: bytes, payload: Bytes) -> None:
+        prefix = _LENGTH.pack(len(payload) + _TAG_SIZE) + header
+        self._unwritten = prefix + self._cipher.encrypt(
+            self._send_nonce.to_bytes(12, "little"), payload, prefix
+        )
+        self._send_nonce += 2
+
+    def _write_some(self) -> None:
+        written = self._connection.send(self._unwritten, socket.MSG_NOSIGNAL)
+        self._unwritten = memoryview(self._unwritten)[written:] if written < len(self._unwritten) else b""
 
     def _read(self) -> None:
-        if not self._buffer:
-            self._buffer = memoryview(bytearray(_LONGEST))
-        wanted = _LENGTH.unpack_from(self._prefix)[0] if self._prefix else _PREFIX_SIZE
+        """Little beyond the frame at hand, since what is left over has to be moved to the buffer's start."""
+        buffer = self._buffer
         try:
-            count = self._connection.recv_into(self._buffer[self._filled : wanted])
+            count = self._connection.recv_into(buffer[self._filled : self._frame_end + _READ_AHEAD])
         except BlockingIOError:
             return
         except OSError:
@@ -112,21 +115,23 @@ class ExpressPipe:
         if not count:
             return self._break()
         self._filled += count
-        if self._filled < wanted:
-            return
-        self._filled = 0
-        if not self._prefix:
-            self._prefix = bytes(self._buffer[:wanted])
-            return self._read() if 0 < _LENGTH.unpack_from(self._prefix)[0] <= _LONGEST else self._break()
-        prefix, self._prefix = self._prefix, b""
-        try:
-            nonce = self._receive_nonce.to_bytes(12, "little")
-            payload = self._cipher.decrypt(nonce, self._buffer[:wanted], prefix)
-        except self._forgery:
-            return self._break()
-        self._receive_nonce += 2
-        self.proven = True
-        self._receive(prefix[_LENGTH.size :], payload)
+        while self._filled >= _PREFIX_SIZE:
+            end = _PREFIX_SIZE + _LENGTH.unpack_from(buffer)[0]
+            if end > _LONGEST:
+                return self._break()
+            if end > self._filled:
+                self._frame_end = end
+                return
+            prefix, nonce = bytes(buffer[:_PREFIX_SIZE]), self._receive_nonce.to_bytes(12, "little")
+            try:
+                payload = self._cipher.decrypt(nonce, buffer[_PREFIX_SIZE:end], prefix)
+            except self._forgery:
+                return self._break()
+            self._receive_nonce += 2
+            self._filled, self._frame_end, self.proven = self._filled - end, 0, True
+            if self._filled:
+                buffer[: self._filled] = buffer[end : end + self._filled]
+            self._receive(prefix[_LENGTH.size :], payload)
 
 
 class ExpressGate:

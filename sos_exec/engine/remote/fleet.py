@@ -7,7 +7,7 @@ import os
 import resource
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sos_exec.core.errors import HostError
 from sos_exec.engine.blobs import DESCRIPTOR_BUDGET, Blob
@@ -17,10 +17,12 @@ from sos_exec.engine.remote.hub import Hub, MasterLink
 from sos_exec.engine.remote.launch import Launch
 from sos_exec.engine.remote.member import Member
 from sos_exec.engine.remote.sharing import SharedDirectory
-from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.timing import STOP_GRACE, Timing, fence_seconds
 from sos_exec.engine.settings import Settings
 from sos_exec.hosts.host import Host
+
+if TYPE_CHECKING:
+    from sos_exec.engine.channel import Message
 
 _LOGINS_AT_ONCE = 64  # more would only slow each other down, and run into ssh's time limit
 _SPARE_DESCRIPTORS = 64 + _LOGINS_AT_ONCE + DESCRIPTOR_BUDGET

@@ -8,17 +8,21 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-
-import zmq
+from typing import TYPE_CHECKING
 
 from sos_exec.core.errors import HostError, InputError
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.express import ExpressGate, ExpressPipe
+from sos_exec.engine.remote.keys import Keys
+from sos_exec.engine.remote.libzmq import ROUTER, Context, Socket
 from sos_exec.engine.remote.link import Link
-from sos_exec.engine.remote.sockets import Keys, Watched, new_context, new_socket
-from sos_exec.engine.remote.stream import CUT, Bytes, Message, ProtocolError, note_frame, read_note
+from sos_exec.engine.remote.stream import CUT, Bytes, ProtocolError, note_frame, read_note
 from sos_exec.engine.remote.ticket import TUNNEL
+from sos_exec.engine.remote.watched import Watched
+
+if TYPE_CHECKING:
+    from sos_exec.engine.channel import Message
 
 # What makes an express pipe worth its descriptor, and the import of `cryptography` at both ends.
 _LARGE_FRAME = 64 << 10
@@ -46,10 +50,10 @@ class Hub:
             raise HostError(f"cannot listen for other hosts on {interface or 'any port'}: {error}") from None
         self.port: int = listener.getsockname()[1]
         listener.setblocking(False)
-        self._context = new_context()
-        router = new_socket(
+        self._context = Context()
+        router = Socket(
             self._context,
-            zmq.ROUTER,
+            ROUTER,
             CURVE_PUBLICKEY=self.keys.master_public,
             CURVE_SECRETKEY=self.keys.master_secret,
             CURVE_SERVERKEY=self.keys.agent_public,
@@ -57,7 +61,7 @@ class Hub:
             USE_FD=listener.detach(),
         )
         router.bind(f"tcp://*:{self.port}")
-        self.router = Watched(loop, router, self._on_frame, parts=2)
+        self.router = Watched(loop, router, self._on_frame)
 
     def connect_locally(self) -> socket.socket:
         """A connection to our own port, for a tunnel."""
@@ -76,7 +80,7 @@ class Hub:
             link.close()
         self.gate.close()
         self.router.close()
-        self._context.term()
+        self._context.close()
 
     def _listen(self) -> socket.socket:
         both = not self._bound and socket.has_dualstack_ipv6()
@@ -98,7 +102,7 @@ class Hub:
                 case ("connect", bytes(session), int(count)) if session in self.links:
                     self.links[session].on_connected(peer, count)
                 case ("connect", *_):
-                    self.router.send(note_frame("stop"), peer)
+                    self.router.send(peer, note_frame("stop"))
 
 
 class MasterLink(Link):
@@ -214,7 +218,7 @@ class MasterLink(Link):
 
     def _carry(self, frame: bytes) -> None:
         if self._peer is not None:
-            self._hub.router.send(frame, self._peer)
+            self._hub.router.send(self._peer, frame)
 
     def _on_note(self, note: Message) -> None:
         match note:

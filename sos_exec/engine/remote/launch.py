@@ -7,12 +7,11 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from typing import Any
 
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.launchers import Launcher
 from sos_exec.engine.remote.script import ENDED, Setup, write_script
-from sos_exec.engine.remote.ticket import TUNNEL_MARK
+from sos_exec.engine.remote.ticket import TUNNEL_MARK, Ticket
 
 _KEPT_BYTES = 8192
 _EXIT_POLL = 0.002  # its stderr closes just before it can be reaped
@@ -29,7 +28,7 @@ class Launch:
         loop: Loop,
         launcher: Launcher,
         setup: Setup,
-        ticket: tuple[Any, ...],
+        ticket: Ticket,
         private_directory: Callable[[], str],
         connect_to_master: Callable[[], socket.socket],
         on_change: Callable[[], None],
@@ -47,7 +46,9 @@ class Launch:
         if launcher.needs_file:
             self._file = os.path.join(private_directory(), f"start-{os.urandom(8).hex()}")
             self._log = self._file + ".log"
-        text, self.deferred = write_script(setup, "entry", ticket, over_ssh=launcher.over_ssh, log=self._log)
+        text, self.deferred = write_script(
+            setup, "entry", vars(ticket), over_ssh=launcher.over_ssh, log=self._log
+        )
         self._unwritten = b"" if self._file else text
         try:
             if self._file:

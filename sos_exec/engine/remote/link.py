@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.stream import Bytes, Message, Stream, note_frame
+from sos_exec.engine.remote.stream import Bytes, Stream, note_frame
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from sos_exec.engine.channel import Message
     from sos_exec.engine.remote.express import ExpressPipe
 
 

@@ -14,12 +14,12 @@ from sos_exec.engine.remote import diagnosis
 from sos_exec.engine.remote.hub import MasterLink
 from sos_exec.engine.remote.launch import Launch
 from sos_exec.engine.remote.launchers import choose_launcher, setup_for
-from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.ticket import Ticket
 from sos_exec.engine.remote.timing import STOP_GRACE
 from sos_exec.hosts.host import Host
 
 if TYPE_CHECKING:
+    from sos_exec.engine.channel import Message
     from sos_exec.engine.remote.fleet import Fleet
 
 _BUSY_SERVER_RETRIES = 8
@@ -45,13 +45,13 @@ class Member:
         self._link = link = MasterLink(hub, self._greet, self._on_goodbye, self._on_fault)
         allocation = fleet.settings.allocation
         ticket = Ticket(
-            self.host.name,
-            link.session,
-            hub.addresses,
-            hub.port,
-            hub.keys.master_public,
-            hub.keys.agent_secret,
-            fleet.timing.fence,
+            name=self.host.name,
+            session=link.session,
+            addresses=hub.addresses,
+            port=hub.port,
+            master_public=hub.keys.master_public,
+            agent_secret=hub.keys.agent_secret,
+            fence=fleet.timing.fence,
             may_tunnel=self.launcher.over_ssh,
             scheduled=not self.launcher.over_ssh,
             warning_signals=tuple(map(int, allocation.warning_signals)) if allocation else (),
@@ -117,7 +117,7 @@ class Member:
         assert link is not None and launch is not None
         match message:
             case ("hello", facts, route, stamp):
-                self._facts, link.route = Facts._make(facts), route
+                self._facts, link.route = Facts(**facts), route
                 launch.hang_up()
                 shared = self._fleet.shared_directory
                 if not self._must_share or shared is None or shared.matches(stamp):

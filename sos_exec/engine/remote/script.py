@@ -50,9 +50,7 @@ class Script(NamedTuple):
     deferred: dict[str, str]  # left unset: to be sent over the link, for those that the prolog has not set
 
 
-def write_script(
-    setup: Setup, module: str, ticket: tuple[Any, ...], *, over_ssh: bool, log: str | None = None
-) -> Script:
+def write_script(setup: Setup, module: str, ticket: Any, *, over_ssh: bool, log: str | None = None) -> Script:
     """Runs `main` of that module. With a `log` for its output, the script is one to be kept in a file."""
     exports, deferred = _exports(setup, on_disk=log is not None)
     # Under sshd the process group is ours alone, so what a prolog left running can be stopped with it.

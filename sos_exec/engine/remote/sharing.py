@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+
+from sos_exec.engine.ignoring import ignoring
 
 Stamp = tuple[int, int]  # inode and time of last change
 
@@ -23,7 +24,7 @@ class SharedDirectory:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             os.utime(path)  # hosts cloned from one image agree on inodes and on old times
         self._first = stamp(path)
 

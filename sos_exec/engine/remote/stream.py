@@ -1,7 +1,7 @@
 """Messages in order and exactly once, over a carrier that may lose, repeat and reorder frames.
 
 There is no socket or clock here. A frame is a header (kind, number, acknowledgement) and a payload.
-Small messages share a BATCH frame. A large one is a HEAD that lists the sizes of its parts, then PIECEs.
+A small message is a SINGLE or shares a BATCH. A large one is a HEAD with the sizes of its parts, then PIECEs.
 The sender keeps each frame until it is acknowledged, and has at most WINDOW bytes in that state: these
 credits bound the memory of both ends, and of ZeroMQ's queues between them. Whoever knows that frames
 may have been lost calls `replay`. A NOTE is outside all this: it overtakes the queue, and may be lost.
@@ -11,17 +11,21 @@ from __future__ import annotations
 
 import marshal
 from collections import deque
-from collections.abc import Callable, Sequence
 from struct import Struct
-from typing import Any
 
 from sos_exec.engine.blobs import Blob, BlobWriter
 
-Message = tuple[Any, ...]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from sos_exec.engine.channel import Message
+
 Bytes = bytes | memoryview
 
 HEADER = Struct("<BQQ")
-NOTE, ACK, BATCH, HEAD, PIECE = range(5)
+NOTE, ACK, BATCH, HEAD, PIECE, SINGLE = range(6)
 CUT = 256 << 10  # heartbeats wait behind a frame, also while a thousand hosts share the master's network
 WINDOW = 8 << 20
 _OVERHEAD = 256  # what a frame costs beyond its payload, so that the credits bound their number too
@@ -143,7 +147,10 @@ class Stream:
             self.acknowledge()
 
     def _seal_batch(self) -> None:
-        self.waiting.append((BATCH, marshal.dumps(self._batch, _MARSHAL_VERSION)))
+        batch = self._batch
+        self.waiting.append(
+            (BATCH, marshal.dumps(batch, _MARSHAL_VERSION)) if batch[1:] else (SINGLE, batch[0])
+        )
         self._batch, self._batch_size = [], 0
 
     def _release(self, acknowledged: int) -> None:
@@ -159,7 +166,9 @@ class Stream:
         self._expected += 1
         self._owed += len(payload) + _OVERHEAD
         assembly = self._assembly
-        if kind == BATCH and assembly is None:
+        if kind == SINGLE and assembly is None:
+            self.deliver(_load(payload, tuple), [])
+        elif kind == BATCH and assembly is None:
             for data in _load(payload, list):
                 self.deliver(_load(data, tuple), [])
         elif kind == HEAD and assembly is None:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import marshal
 import os
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # The start-up script keeps its launcher's streams on these, out of the way of prologs and workers.
 STDOUT_FD, STDIN_FD, TICKET_FD = 60, 61, 62
@@ -12,7 +16,7 @@ TUNNEL = "tunnel"  # in place of an address
 TUNNEL_MARK = b"\nsos-exec-tunnel\n"  # on stdout, after any banner: what follows is not text
 
 
-class Ticket(NamedTuple):
+class Ticket(SimpleNamespace):
     name: str  # the host's, as the user spells it
     session: bytes
     addresses: list[str]
@@ -26,8 +30,8 @@ class Ticket(NamedTuple):
     probing: bool = False  # answers `hosts --check` and runs nothing
 
 
-def encode_ticket(values: tuple[Any, ...]) -> str:
-    return marshal.dumps(tuple(values), 4).hex()
+def encode_ticket(values: Any) -> str:
+    return marshal.dumps(values, 4).hex()
 
 
 def read_ticket() -> Any:

@@ -12,10 +12,10 @@ The master counts from the agent's last word, at most 0.25 before that moment, a
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
 
 from sos_exec.core.errors import InputError
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sos_exec.engine.settings import Settings
 
@@ -38,8 +38,9 @@ def fence_seconds(settings: Settings) -> float:
     return fence
 
 
-class Timing(NamedTuple):
-    fence: float
+class Timing:
+    def __init__(self, fence: float) -> None:
+        self.fence = fence
 
     @property
     def heartbeat(self) -> float:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import errno
-import signal
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from sos_exec.engine.blobs import Blob
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.loop import Loop
-from sos_exec.engine.remote.dial import DISCONNECTED, READY, RETRYING, Line
+from sos_exec.engine.remote.dial import Line
+from sos_exec.engine.remote.libzmq import DISCONNECTED, READY, RETRYING
 from sos_exec.engine.remote.link import Link
-from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.ticket import TUNNEL, Ticket
 from sos_exec.engine.remote.timing import STOP_GRACE, Timing
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
+    from collections.abc import Callable
+
+    from sos_exec.engine.channel import Message
 
 _LAST_WORDS = 1.0  # seconds for what is still queued when the agent stops
 
@@ -159,7 +161,7 @@ class Uplink(Link):
             self._close_probe()
 
         if self._probe is None:
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 self._probe = probe = self._start_connecting(self._ticket.port)
                 probe.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1500)
                 self._loop.set_writer(probe.fileno(), on_result)
@@ -175,7 +177,7 @@ class Uplink(Link):
 
         if self._express:
             self._on_express_broken()
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             connection = self._start_connecting(port)
             self._express = ExpressPipe(
                 self._loop, connection, key, self._on_express_frame, self._on_express_broken, token

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import _signal as signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
 
 from sos_exec import __version__
@@ -12,16 +11,22 @@ from sos_exec.core.errors import HostError
 from sos_exec.engine.agent import Agent
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.facts import gather_facts
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.keeper import Keeper
 from sos_exec.engine.loop import Loop
 from sos_exec.engine.remote.dial import check_client_keys, dial
 from sos_exec.engine.remote.environment import module_function
+from sos_exec.engine.remote.libzmq import Context
 from sos_exec.engine.remote.sharing import stamp
-from sos_exec.engine.remote.sockets import new_context
-from sos_exec.engine.remote.stream import Message
 from sos_exec.engine.remote.ticket import TUNNEL, Ticket
 from sos_exec.engine.remote.timing import Timing
 from sos_exec.engine.remote.uplink import Uplink
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sos_exec.engine.channel import Message
+
+_ENDING_SIGNALS = {getattr(signal, name): name for name in ("SIGTERM", "SIGHUP", "SIGINT")}
 
 
 class Visit:
@@ -34,7 +39,7 @@ class Visit:
 
     def run(self) -> int:
         loop, ticket, grace = self._loop, self._ticket, Timing(self._ticket.fence).grace
-        context = new_context()
+        context = Context()
         key_check = check_client_keys(loop, context, ticket.master_public)
         line = dial(loop, context, ticket)
         if line is None:
@@ -43,13 +48,13 @@ class Visit:
         self._link = link = Uplink(loop, line, ticket, self._before_welcome)
 
         def on_signal(number: int, frame: object) -> None:
-            loop.call_threadsafe(lambda: link.end(f"it was sent {signal.Signals(number).name}", grace))
+            loop.call_threadsafe(lambda: link.end(f"it was sent {_ENDING_SIGNALS[number]}", grace))
 
-        for number in {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}.difference(ticket.warning_signals):
+        for number in set(_ENDING_SIGNALS).difference(ticket.warning_signals):
             signal.signal(number, on_signal)
         for warning in ticket.warning_signals:  # Slurm's --signal reaches the agents, but not the master
             signal.signal(warning, lambda got, _: loop.call_threadsafe(lambda: link.note("warning", got)))
-        link.send(("hello", tuple(gather_facts(os.environ)), line.address, stamp(".")))
+        link.send(("hello", vars(gather_facts(os.environ)), line.address, stamp(".")))
         try:
             loop.run_until(lambda: link.ending)
         except HostError as error:
@@ -63,10 +68,10 @@ class Visit:
         if self._agent:
             self._agent.close(grace)
         link.close(why)
-        with contextlib.suppress(OSError):  # the goodbye may not get through
+        with ignoring(OSError):  # the goodbye may not get through
             print(f"the agent stopped, as {why}", flush=True)
         key_check.close()
-        context.term()
+        context.close()
         if line.address == TUNNEL:
             line.await_tunnel()
         return 0
