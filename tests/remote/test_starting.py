@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -23,7 +24,7 @@ def test_awkward_paths_and_the_masters_environment_reach_every_host(cluster, tmp
     python.chmod(0o755)
     (directory / "zmq.py").write_text("raise SystemExit('the working directory is on the path')")
     show = 'echo "$(hostname)|$PWD|$VIA|$ODD|$(printenv a.b)|${DISPLAY-}|$(greet)|${#LONG}"'
-    environment = {"ODD": "'\"$x `y`\\\t!", "a.b": "dotted", "DISPLAY": ":0", "LONG": "x" * 120_000}
+    environment = {"ODD": "'\"$x `y`\\\t!\x01\x7fé→", "a.b": "dotted", "DISPLAY": ":0", "LONG": "x" * 120_000}
     environment |= {"BASH_FUNC_greet%%": "() { echo hello; }", "LONG2": "y" * 120_000}
     result = cluster.head.sos(
         *("run", write_list(directory, *[f"{MEET}; {show}"] * 2), "--launcher", launcher, "--python", python),
@@ -225,3 +226,13 @@ def test_bad_settings_are_refused_before_anything_starts(cluster, tmp_path):
     many = f"ulimit -n 1024; {BIN}/sos-exec run list.txt -j node1:0 'x[1-385]'"
     assert "385 hosts need 1026 open files" in cluster.head.run(many, status=3).stderr
     assert "SOS_EXEC_FENCE" in cluster.head.sos(*words, env={"SOS_EXEC_FENCE": "soon"}, status=2).stderr
+
+
+def test_an_agent_starts_without_the_slow_modules():
+    code = "import sys; from sos_exec.engine.remote import entry, visit; print(*sys.modules)"
+    bare, agent = (
+        set(subprocess.check_output([sys.executable, "-c", each], text=True).split())
+        for each in ("import sys; print(*sys.modules)", code)
+    )
+    assert "sos_exec.engine.agent" in agent
+    assert not (agent - bare) & {"typing", "enum", "re", "contextlib", "socket", "threading", "zmq"}

@@ -94,9 +94,8 @@ class ExpressPipe:
 
     def _seal(self, header: bytes, payload: Bytes) -> None:
         prefix = _LENGTH.pack(len(payload) + _TAG_SIZE) + header
-        self._unwritten = prefix + self._cipher.encrypt(
-            self._send_nonce.to_bytes(12, "little"), payload, prefix
-        )
+        nonce = self._send_nonce.to_bytes(12, "little")
+        self._unwritten = prefix + self._cipher.encrypt(nonce, payload, prefix)
         self._send_nonce += 2
 
     def _write_some(self) -> None:

@@ -91,9 +91,13 @@ class Socket:
         self._handle = c_void_p(_call(_library.zmq_socket, context.handle, kind))
         self._message = (ctypes.c_uint64 * 8)()  # zmq_msg_t
         _library.zmq_msg_init(self._message)
-        # No high-water marks: credits bound the queues, and a full one would stall the heartbeats.
-        for name, value in {"LINGER": 0, "SNDHWM": 0, "RCVHWM": 0, **options}.items():
-            self._set(name, value)
+        try:
+            # No high-water marks: credits bound the queues, and a full one would stall the heartbeats.
+            for name, value in {"LINGER": 0, "SNDHWM": 0, "RCVHWM": 0, **options}.items():
+                self._set(name, value)
+        except OSError:
+            self.close()
+            raise
 
     def fileno(self) -> int:
         """Readable when the socket's state may have changed."""

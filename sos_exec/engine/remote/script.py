@@ -55,8 +55,13 @@ def write_script(setup: Setup, module: str, ticket: Any, *, over_ssh: bool, log:
     exports, deferred = _exports(setup, on_disk=log is not None)
     # Under sshd the process group is ours alone, so what a prolog left running can be stopped with it.
     tidy = "trap '' TERM; kill 0; " if over_ssh else ""
+    preamble = ""
+    if not log:  # from stdin, bash reads a script one byte at a time, and an environment may be long
+        bulk = "\n".join(exports) + "\n"
+        preamble = f"LC_ALL=C read -rN {len(os.fsencode(bulk))} __exports\n{bulk}"
+        exports = ['eval "unset __exports; $__exports"']
     lines = [
-        "{",  # bash reads it all before anything can eat stdin
+        preamble + "{",  # bash reads it all before anything can eat stdin
         *([f'umask 77; exec 2>{quote(log)}; rm -f -- "$0"'] if log else []),
         f"exec {STDIN_FD}<&0 {STDOUT_FD}>&1 </dev/null >&2",
         # Grid Engine ends the whole job if a signal seems to have ended us.
