@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import Any, TypeVar
 
+    from sos_exec.engine.calls.runner import CallRunner
+
     T = TypeVar("T")
 
 __all__ = [
@@ -59,7 +61,7 @@ def map(
 ) -> Iterator[T]:
     """Submits every call at once, and yields the results in order."""
     if context.runner:
-        return _in_order([submit(func, *args) for args in zip(*iterables, strict=False)], _deadline(timeout))
+        return _in_order(_submit_each(context.runner, func, iterables), _deadline(timeout))
     from sos_exec.api import origin
 
     return origin.start_map(func, iterables).results(timeout)
@@ -70,7 +72,7 @@ def map_as_completed(
 ) -> Iterator[T]:
     """Yields the results as they come."""
     if context.runner:
-        submitted = [submit(func, *args) for args in zip(*iterables, strict=False)]
+        submitted = _submit_each(context.runner, func, iterables)
         return (future.result() for future in as_completed(submitted, timeout))
     from sos_exec.api import origin
 
@@ -128,6 +130,14 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
 
 def shutdown(wait: bool = True) -> None:
     """As in SCOOP, this leaves the pool usable: it ends with the program."""
+
+
+def _submit_each(runner: CallRunner, function: Any, iterables: Iterable[Iterable[Any]]) -> list[TaskFuture]:
+    futures, packed_function = [], None
+    for args in zip(*iterables, strict=False):
+        futures.append(TaskFuture())
+        packed_function = futures[-1].start(runner, function, args, {}, packed_function)
+    return futures
 
 
 def _deadline(timeout: float | None) -> float | None:

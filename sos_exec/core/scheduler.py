@@ -106,16 +106,14 @@ class Scheduler:
         self._leader = None
 
     def succeeded(self, batch: Batch, count: int, seconds_each: float | None) -> None:
-        series = batch.series
-        if seconds_each is not None:
-            series.seconds = max(seconds_each, 1e-8)
-        series.ended += count
-        self._end(series, count)
+        batch.series.timed(count, seconds_each)
+        self._end(batch.series, count)
         batch.start += count
         self._review(batch, progressed=True)
 
-    def failed(self, batch: Batch, cause: str) -> Ending:
+    def failed(self, batch: Batch, cause: str, seconds: float) -> Ending:
         """The batch's first task has ended badly."""
+        batch.series.timed(1, seconds)
         ending = self._charge(batch, cause)
         self._review(batch, progressed=True)
         return ending

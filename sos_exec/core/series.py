@@ -54,6 +54,11 @@ class Series:
         self.ready += count
         self.unfinished += count
 
+    def timed(self, count: int, seconds_each: float | None) -> None:
+        self.ended += count
+        if seconds_each is not None:
+            self.seconds = max(seconds_each, 1e-8)
+
     def next_history(self) -> History:
         return self._again[0][2] if self._again else FRESH
 

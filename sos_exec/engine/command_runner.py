@@ -123,7 +123,7 @@ class CommandRunner:
         if not stopped and code - 128 in _SCHEDULER_SIGNALS:
             time.sleep(_SIGNAL_HOLD)
         tail = _tail_of(f"{log}.{pid}.err") if log and pid else self._tail
-        self._channel.send(("failed", self._batch, stopped, (*account, tail)))
+        self._channel.send(("failed", self._batch, stopped, seconds, (*account, tail)))
 
     def _start(
         self,

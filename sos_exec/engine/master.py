@@ -251,11 +251,11 @@ class Master:
         self._moved[batch.lane.id] = batch.lane
         batch.series.owner.take_results(batch, start, results, blobs)
 
-    def _on_failed(self, blobs: Sequence[Blob], id: int, cause: str, account: Any) -> None:
+    def _on_failed(self, blobs: Sequence[Blob], id: int, cause: str, seconds: float, account: Any) -> None:
         batch = self.scheduler.batches[id]
         self._announce(batch.lane)
         self._moved[batch.lane.id] = batch.lane
-        self._report([self.scheduler.failed(batch, cause)], Failure(cause, batch.lane.host, account))
+        self._report([self.scheduler.failed(batch, cause, seconds)], Failure(cause, batch.lane.host, account))
 
     def _on_output(self, blobs: Sequence[Blob], id: int, stream: int, data: bytes) -> None:
         batch = self.scheduler.batches[id]

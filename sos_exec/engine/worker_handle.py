@@ -218,13 +218,15 @@ class WorkerHandle:
         self._napping = False
         self.channel.listen(self._listening)
 
-    def _on_failed(self, blobs: Sequence[Blob], batch: int, stopped: bool, account: Any) -> None:
+    def _on_failed(
+        self, blobs: Sequence[Blob], batch: int, stopped: bool, seconds: float, account: Any
+    ) -> None:
         sent = self._by_id[batch]
         if self._outlived_its_stop(sent.next, 1):
             return
         cause = self._stopping[1] if stopped and self._stopping else "error"
         self._advance(sent, 1)
-        self._to_master(("failed", batch, cause, account), ())
+        self._to_master(("failed", batch, cause, seconds, account), ())
 
     def _outlived_its_stop(self, first: int, count: int) -> bool:
         """A call that caught the TERM and ended by itself was stopped all the same. Its worker can go now."""

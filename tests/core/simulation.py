@@ -110,7 +110,7 @@ class Agent:
         batch[2] += 1
         if batch[2] == batch[3]:
             self.queues[lane].remove(batch)
-        self.say(*(("failed", batch[0]) if failed else ("done", batch[0], seconds)))
+        self.say("failed" if failed else "done", batch[0], seconds)
 
     def recall(self, lane):
         counts = []
@@ -229,7 +229,7 @@ class World:
             self.settle(batch.series, batch.start, "done")
             scheduler.succeeded(batch, 1, details[0])
         elif verb == "failed":
-            self.record([scheduler.failed(scheduler.batches[id], "error")], "error")
+            self.record([scheduler.failed(scheduler.batches[id], "error", details[0])], "error")
         else:
             getattr(scheduler, verb)(scheduler.batches[id])
 

@@ -6,7 +6,7 @@ from _pickle import dumps
 from collections import deque
 
 from sos_exec.engine.calls.naming import is_importable
-from sos_exec.engine.calls.packing import is_plain, unpack
+from sos_exec.engine.calls.packing import is_plain, load_pickler, unpack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sos_exec.engine.calls.nested import Family, Waiter
     from sos_exec.engine.calls.runner import CallRunner
 
-_FUNCTION = type(is_plain)
+_NAMED = (type(is_plain), type(abs), type)
 _by_name: dict[Any, tuple[list[bytes], bool]] = {}
 
 
@@ -46,21 +46,28 @@ class ChildFuture:
     family: Family
     id = 0
     ended = _started = _cancelled = False
+    _watchers: Sequence[Any] = ()
     _result: Any = None
     _exception: BaseException | None = None
 
-    def start(self, runner: CallRunner, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def start(
+        self,
+        runner: CallRunner,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        packed_function: Any = None,
+    ) -> Any:
+        """Returns the packed function, which the later calls of a map pass in."""
         self._runner = runner
-        self._watchers: list[Any] = []
         try:
-            self.call = (
-                _pack_function(function),
-                args if not kwargs and is_plain(args) else _pack((args, kwargs)),
-            )
+            packed_function = packed_function or _pack_function(function)
+            self.call = packed_function, args if not kwargs and is_plain(args) else _pack((args, kwargs))
         except Exception as error:
             self.ended, self._exception = True, error
         else:
             runner.switcher.submit(self)
+        return packed_function
 
     def run(self) -> None:
         """Here, since no other slot has taken it. It is packed all the same, so that this does not show."""
@@ -85,18 +92,18 @@ class ChildFuture:
         self.ended = True
         del self.call
         self._runner.switcher.ended(self)
-        while self._watchers:
-            self._watchers.pop(0).put(self)
+        watchers, self._watchers = self._watchers, ()
+        for watcher in watchers:
+            watcher.put(self)
 
     def watch(self, mailbox: Any) -> None:
         if self.ended:
             mailbox.put(self)
         else:
-            self._watchers.append(mailbox)
+            self._watchers = [*self._watchers, mailbox]
 
     def unwatch(self, mailbox: Any) -> None:
-        if mailbox in self._watchers:
-            self._watchers.remove(mailbox)
+        self._watchers = [watcher for watcher in self._watchers if watcher is not mailbox]
 
     def result(self, timeout: float | None = None) -> Any:
         if (error := self.exception(timeout)) is not None:
@@ -132,7 +139,7 @@ class ChildFuture:
 
     def _wait(self, timeout: float | None) -> None:
         mailbox = Mailbox(self._runner)
-        self._watchers.append(mailbox)
+        self.watch(mailbox)
         if mailbox.take(timeout and max(timeout, 0)) is None:
             self.unwatch(mailbox)
 
@@ -148,13 +155,12 @@ class ChildFuture:
 
 
 def _pack(value: Any) -> list[Any]:
-    from sos_exec.engine.calls.pickler import pack_in_worker
-
-    return pack_in_worker(value, to_caller=False, inline=True)[0]
+    packed: list[Any] = load_pickler().pack_in_worker(value, to_caller=False, inline=True)[0]
+    return packed
 
 
 def _pack_function(function: Any) -> tuple[list[Any], bool]:
-    if type(function) is _FUNCTION:
+    if type(function) in _NAMED:
         if function not in _by_name and is_importable(function):
             _by_name[function] = ([dumps(function, 5)], True)
         if function in _by_name:

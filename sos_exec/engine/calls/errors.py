@@ -8,7 +8,7 @@ import signal
 import traceback
 from typing import Any
 
-from sos_exec.engine.calls.packing import unpack
+from sos_exec.engine.calls.packing import load_pickler, unpack
 
 _LONGEST_TRACEBACK = 20_000
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .*\n(?!    )', re.MULTILINE)
@@ -63,11 +63,9 @@ def _with_source(frame: re.Match[str]) -> str:
 
 
 def describe(error: BaseException, host: str, *, to_caller: bool) -> tuple[Any, ...]:
-    from sos_exec.engine.calls.pickler import pack_in_worker
-
     def attempt(value: Any) -> Any:
         try:
-            return pack_in_worker(value, to_caller=to_caller, inline=True)[0]
+            return load_pickler().pack_in_worker(value, to_caller=to_caller, inline=True)[0]
         except Exception:
             return None
 

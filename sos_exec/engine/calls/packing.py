@@ -39,6 +39,17 @@ class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keep
 initialized: dict[str, dict[str, Any]] = {}  # what the initializer has set, by module name or class token
 _loaded: dict[str, tuple[bytes, list[ClassState]]] = {}  # by token: its pickle, and the classes in that
 _immutable_values: dict[int, Any] = {}
+_pickler: Any = None
+
+
+def load_pickler() -> Any:
+    """The module, which many programs never need. An import statement would cost each use 1 µs."""
+    global _pickler
+    if _pickler is None:
+        from sos_exec.engine.calls import pickler
+
+        _pickler = pickler
+    return _pickler
 
 
 def is_plain(value: Any) -> bool:
@@ -75,6 +86,8 @@ def unpack(packed: Any, blobs: Sequence[Blob] = ()) -> Any:
         return loads(packed[0])
     data, parts, definitions = packed
     define(definitions)
+    if not parts:
+        return loads(data)
     views = {ref: (blobs[0] if ref is None else stored[ref]).private_view() for ref, _, _ in parts}
     if len(views) < len(parts) and None not in views:  # equal arrays are stored once, but must come apart
         return _assemble(data, [stored[ref].private_view() for ref, _, _ in parts])

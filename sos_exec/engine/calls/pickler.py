@@ -11,8 +11,7 @@ import marshal
 import os
 import pickle
 import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -24,58 +23,78 @@ from sos_exec.engine.calls.naming import is_importable, travels_by_name
 from sos_exec.engine.calls.shared_value import SharedValue
 
 Layout = tuple[tuple[int, int], ...]
+NameClass = Callable[["Pickler", type], str | None]
 _ALIGNMENT = 64  # what vector instructions like
+_SMALL_ARRAY = 1 << 14
 _GENERATORS = {"Random": "random", "RandomState": "numpy.random"}
 _LRU_CACHE = type(functools.cache(abs))
-_per_thread = threading.local()
+_NUMPY_SCALARS = {"float64", "float32", "int64", "int32"}
+# Other objects, unless they are classes, are left to pickle without more ado.
+_SPECIAL_KINDS = {
+    *(kind.__name__ for kind in (FunctionType, CodeType, _LRU_CACHE, SharedValue)),
+    *(*_GENERATORS, *_NUMPY_SCALARS, "ndarray"),
+}
+_idle: list[Pickler] = []  # making one costs more than most picklings
 
 
 class _Pieces(list[Any]):
     """A file that keeps what is written to it, so that large bytes are not copied."""
 
-    def write(self, piece: Any) -> None:
-        self.append(piece if type(piece) is bytes else pickle.PickleBuffer(piece).raw())
+    write = list.append
+
+
+class Notes:
+    """What a value refers to outside its pickle."""
+
+    __slots__ = ("buffers", "classes", "shared")
+
+    def __init__(self) -> None:
+        self.buffers: list[memoryview] = []
+        self.classes: dict[str, type] = {}
+        self.shared: list[SharedValue] = []
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """After `pickle`, `classes` and `shared` say what the value refers to."""
-
     def __init__(self) -> None:
         self._pieces = _Pieces()
-        self._buffers: list[memoryview] = []
         super().__init__(self._pieces, protocol=5, buffer_callback=self._keep_in_band)
-        self.classes: dict[str, type] = {}
-        self.shared: list[SharedValue] = []
-        self._name_class: Callable[[Pickler, type], str | None] = by_value
+        self.notes: Notes | None = None
+        self._name_class: NameClass = by_value
         self._smallest_buffer = 0
+        self._by_name: object = None  # what a reduction has just named
 
-    def pickle(
-        self, value: Any, name_class: Callable[[Pickler, type], str | None], large: int
-    ) -> tuple[list[Any], list[memoryview]]:
-        """The pickle, in pieces, and the buffers of at least `large` bytes, which it leaves out."""
+    def pickle(self, value: Any, name_class: NameClass, large: int) -> tuple[list[Any], Notes | None]:
+        """The pickle, in pieces. It leaves out the buffers of at least `large` bytes."""
         self._name_class, self._smallest_buffer = name_class, large
-        self.classes, self.shared = {}, []
         try:
             self.dump(value)
-            return self._pieces[:], self._buffers[:]
+            pieces, notes = self._pieces[:], self.notes
         finally:
             self._pieces.clear()
-            self._buffers.clear()
             # clear_memo would keep, and go on wiping, the table of the largest value so far.
             self.memo: Any = {}
+            self.notes = None
             self.globals_ref.clear()
+        if len(pieces) > 1:
+            pieces = [piece if type(piece) is bytes else pickle.PickleBuffer(piece).raw() for piece in pieces]
+        return pieces, notes
+
+    def note(self) -> Notes:
+        if self.notes is None:
+            self.notes = Notes()
+        return self.notes
 
     def _keep_in_band(self, buffer: Any) -> bool:
         raw = buffer.raw()
         if raw.nbytes < self._smallest_buffer:
             return True
-        self._buffers.append(raw)
+        self.note().buffers.append(raw)
         return False
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is FunctionType or isinstance(obj, type):
-            if travels_by_name(obj):
+            if obj is self._by_name or obj is packing.known_class or travels_by_name(obj):
                 return NotImplemented
             if kind is not FunctionType and (token := self._name_class(self, obj)):
                 return packing.known_class, (token,)
@@ -84,13 +103,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 make, arguments, state, _, _, set_state = reduced
                 return make, arguments, (set_state, state), None, None, packing.restore_function
             return reduced
+        if kind.__name__ not in _SPECIAL_KINDS:
+            return NotImplemented
+        if kind.__module__ == "numpy":
+            self._by_name = kind
+            return _reduce_numbers(obj, self._smallest_buffer)
         if kind is CodeType:  # cloudpickle would drop the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(obj),)
         if kind is _LRU_CACHE and not is_importable(obj):
             arguments = (obj.cache_parameters(), obj.__name__)
             return packing.cached_function, arguments, {"__wrapped__": obj.__wrapped__}
         if kind is SharedValue:
-            self.shared.append(obj)
+            self.note().shared.append(obj)
             return packing.shared_value, (obj.stored.id, obj.layout, obj.definitions)
         # `from random import random` binds a hidden generator, whose state every call would start from.
         module = _GENERATORS.get(kind.__name__)
@@ -101,6 +125,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def travels_by_value(self, cls: type) -> bool:
         """cloudpickle also rebuilds some built-in types, such as NoneType, but those need no token."""
         return cls.__module__ != "builtins" and super().reducer_override(cls) is not NotImplemented
+
+
+def _reduce_numbers(obj: Any, large: int) -> Any:
+    """numpy's own reductions pickle a dtype, which costs several times as much as a small array's data."""
+    kind = type(obj)
+    if kind.__name__ in _NUMPY_SCALARS:
+        return kind, (obj.item(),)
+    dtype = obj.dtype
+    if (
+        obj.nbytes < min(large, _SMALL_ARRAY)
+        and dtype.kind in "biufc"
+        and not dtype.metadata
+        and obj.flags.carray
+    ):
+        return kind, (obj.shape, dtype.str, bytearray(obj.tobytes()))
+    return NotImplemented
 
 
 def by_value(pickler: Pickler, cls: type) -> None:
@@ -119,7 +159,7 @@ def by_token(pickler: Pickler, cls: type) -> str | None:
         token = os.urandom(8).hex()
         packing.name_class(token, cls)
     if token:
-        pickler.classes[token] = cls
+        pickler.note().classes[token] = cls
     return token
 
 
@@ -143,29 +183,26 @@ class _Adoption:
         self._pickler = pickler
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sent = [(token, cls, tuple(vars(cls))) for token, cls in self._pickler.classes.items()]
+        sent = [(token, cls, tuple(vars(cls))) for token, cls in self._pickler.note().classes.items()]
         return packing.adopt_classes, (sent,)
 
 
-def borrow_pickler() -> Pickler:
-    """Making one costs more than most picklings. Give it back with `return_pickler`."""
-    pickler: Pickler | None = _per_thread.__dict__.pop("pickler", None)
-    return pickler or Pickler()
+def pickled(value: Any, name_class: NameClass, large: int) -> tuple[list[Any], Notes | None]:
+    try:
+        pickler = _idle.pop()
+    except IndexError:
+        pickler = Pickler()
+    result = pickler.pickle(value, name_class, large)
+    _idle.append(pickler)
+    return result
 
 
-def return_pickler(pickler: Pickler) -> None:
-    pickler.classes, pickler.shared = {}, []
-    _per_thread.pickler = pickler
-
-
-def pack_in_worker(value: Any, *, to_caller: bool, inline: bool) -> tuple[list[Any], list[Blob]]:
-    pickler = borrow_pickler()
-    naming = by_token_if_known if to_caller else by_value
+def pack_in_worker(value: Any, *, to_caller: bool, inline: bool) -> tuple[list[Any], Sequence[Blob]]:
     large = sys.maxsize if inline else packing.LARGE
-    pieces, buffers = pickler.pickle(value, naming, large)
-    return_pickler(pickler)
-    if not buffers and sum(map(len, pieces)) < large:
-        return [b"".join(pieces)], []
+    pieces, notes = pickled(value, by_token_if_known if to_caller else by_value, large)
+    buffers = notes.buffers if notes else []
+    if not buffers and (len(pieces) == 1 or sum(map(len, pieces)) < large):  # pickle cuts at 64 KiB
+        return [b"".join(pieces)], ()
     blob, layout = bundle(pieces, buffers)
     return [None, tuple((None, *extent) for extent in layout), ()], [blob]
 

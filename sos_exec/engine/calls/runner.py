@@ -11,7 +11,7 @@ from sos_exec.engine.blobs import Blob
 from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
 from sos_exec.engine.calls import context, packing
 from sos_exec.engine.calls.nested import Family, Switcher
-from sos_exec.engine.calls.packing import NUMBERS, is_plain, unpack
+from sos_exec.engine.calls.packing import NUMBERS, is_plain, load_pickler, unpack
 from sos_exec.engine.calls.preparation import follow_path, prepare, reload_module
 from sos_exec.engine.calls.task_name import TaskName
 from sos_exec.engine.calls.tray import Tray, flush_printing
@@ -73,9 +73,7 @@ class CallRunner:
             os._exit(status)
 
     def set_constant(self, name: str, value: Any) -> bool:
-        from sos_exec.engine.calls.pickler import pack_in_worker
-
-        packed, blobs = pack_in_worker(value, to_caller=False, inline=False)
+        packed, blobs = load_pickler().pack_in_worker(value, to_caller=False, inline=False)
         self._channel.send(("constant", name, packed), blobs)
         while not self._verdicts:
             self._receive()
@@ -217,7 +215,8 @@ class CallRunner:
                 return
             try:
                 result = call(item)
-                if (type(result) in NUMBERS or is_plain(result)) and not nested:
+                plain = type(result) in NUMBERS or is_plain(result)
+                if plain and not nested:
                     try:
                         write(dumps(result, 2))
                         continue
@@ -225,7 +224,11 @@ class CallRunner:
                         pass
                 if nested:
                     self.leave_if_copy(0)
-                packed, blobs = _pack_result(result, to_caller)
+                packed, blobs = (
+                    (result, ())
+                    if plain
+                    else load_pickler().pack_in_worker(result, to_caller=to_caller, inline=False)
+                )
             except BaseException as error:
                 account = self.describe(error, to_caller=to_caller)
                 if nested:
@@ -241,14 +244,6 @@ class CallRunner:
             self.switcher.begin(family)
         tray.flush(ticket + 1)
         self._reaper.now_and_then()
-
-
-def _pack_result(result: Any, to_caller: bool) -> tuple[Any, Sequence[Blob]]:
-    if is_plain(result):
-        return result, ()
-    from sos_exec.engine.calls.pickler import pack_in_worker
-
-    return pack_in_worker(result, to_caller=to_caller, inline=False)
 
 
 def _raiser(error: BaseException) -> Callable[[Any], Any]:

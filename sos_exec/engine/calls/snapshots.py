@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import pickle
 import sys
 import types
@@ -14,6 +14,7 @@ from sos_exec.engine.blobs import BlobWriter
 from sos_exec.engine.calls import packing
 from sos_exec.engine.calls.captures import MISSING, Captures, Check
 from sos_exec.engine.calls.naming import is_program, travels_by_name
+from sos_exec.engine.calls.packing import load_pickler
 from sos_exec.engine.calls.shared_value import SharedValue
 from sos_exec.engine.source import Stored
 
@@ -60,9 +61,8 @@ class Packer:
 
     def pack(self, value: Any) -> list[Any]:
         pieces, buffers, definitions = self.pickle(value, packing.LARGE)
-        size = sum(map(len, pieces))
-        data = b"".join(pieces) if size < packing.LARGE else None
-        self.size += size if data else 0
+        data = b"".join(pieces) if len(pieces) == 1 or sum(map(len, pieces)) < packing.LARGE else None
+        self.size += len(data) if data else 0
         if data and not buffers:
             return [data, (), definitions] if definitions else [data]
         stored = [_store(group) for group in (*([] if data else [pieces]), *([each] for each in buffers))]
@@ -70,14 +70,13 @@ class Packer:
         return [data, tuple((each.id, 0, each.blob.size) for each in stored), definitions]
 
     def pickle(self, value: Any, large: int) -> tuple[list[Any], list[memoryview], tuple[Definition, ...]]:
-        pickling = _pickling()
-        pickler = pickling.borrow_pickler()
-        pieces, buffers = pickler.pickle(value, pickling.by_token, large)
-        classes, shared = pickler.classes, pickler.shared
-        pickling.return_pickler(pickler)
-        for handle in shared:
+        pickling = load_pickler()
+        pieces, notes = pickling.pickled(value, pickling.by_token, large)
+        if notes is None:
+            return pieces, [], ()
+        for handle in notes.shared:
             self.needs += handle.needs
-        return pieces, buffers, tuple([self._define(*each) for each in classes.items()]) if classes else ()
+        return pieces, notes.buffers, tuple(itertools.starmap(self._define, notes.classes.items()))
 
     def _define(self, token: str, cls: type) -> Definition:
         if token not in self._definitions:
@@ -91,15 +90,8 @@ class Packer:
 def share(value: Any) -> SharedValue:
     packer = Packer()
     pieces, buffers, definitions = packer.pickle(value, 0)
-    blob, layout = _pickling().bundle(pieces, buffers)
+    blob, layout = load_pickler().bundle(pieces, buffers)
     return SharedValue(Stored(blob), layout, definitions, packer.needs)
-
-
-@functools.cache
-def _pickling() -> Any:
-    from sos_exec.engine.calls import pickler
-
-    return pickler
 
 
 def _current(cache: dict[int, Snapshot], subject: Any) -> Snapshot | None:
@@ -138,11 +130,13 @@ def _take_function(function: Any) -> Snapshot:
 
 
 def _take_class(token: str, cls: type) -> Snapshot:
-    pickling = _pickling()
+    pickling = load_pickler()
     pickler = pickling.Pickler()
-    pieces, _ = pickler.pickle(pickling.ClassDefinition(cls, pickler), pickling.in_definition, sys.maxsize)
+    pieces, notes = pickler.pickle(
+        pickling.ClassDefinition(cls, pickler), pickling.in_definition, sys.maxsize
+    )
     captures = Captures(cls)  # afterwards: pickling may note things in the class
-    needs = [stored for handle in pickler.shared for stored in handle.needs]
+    needs = [stored for handle in notes.shared for stored in handle.needs]
     wire = (token, b"".join(pieces), captures.reusable or is_program())
     return _remember(_classes, Snapshot(cls, wire, 0, needs, captures.checks), captures.frozen)
 

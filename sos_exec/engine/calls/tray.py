@@ -36,9 +36,10 @@ class Tray:
             self._board.tray.write(data)
 
     def fail(self, ticket: int, account: Any) -> None:
+        seconds = (time.monotonic() - self._since) / (ticket + 1 - self._first)
         self.flush(ticket)
         flush_printing()
-        self._channel.send(("failed", self.batch, False, account))
+        self._channel.send(("failed", self.batch, False, seconds, account))
         self._restart(ticket + 1)
 
     def flush(self, end: int, last: bytes = b"", blobs: Sequence[Blob] = ()) -> None:
