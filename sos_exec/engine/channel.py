@@ -66,6 +66,13 @@ class Channel:
         for _, _, packed in ancillary:
             self._descriptors.extend(fd for (fd,) in _FD.iter_unpack(packed))
         partial = self._partial
+        if (
+            not partial
+            and not self._carried
+            and len(data) > 8
+            and len(data) == 8 + _LENGTH.unpack_from(data)[0]
+        ):
+            return [(marshal.loads(data[8:]), [])]
         partial += data
         messages, at = [], 0
         while len(partial) - at >= 8:

@@ -196,7 +196,8 @@ class Master:
             self._carry_out(instructions)
         while self._moved:
             self._announce(self._moved.pop(next(iter(self._moved))))
-        self._marked.forget_ended()
+        if self._marked.hosts:
+            self._marked.forget_ended()
         while self._after_change:
             self.loop.defer(self._after_change.pop())
 
@@ -246,9 +247,10 @@ class Master:
             results = marshal.loads(results)
             del results[:skip]
         start = batch.start
-        self._announce(batch.lane)
+        self._announce(lane := batch.lane)
         self.scheduler.succeeded(batch, len(results), seconds)
-        self._moved[batch.lane.id] = batch.lane
+        if lane.batches:
+            self._moved[lane.id] = lane
         batch.series.owner.take_results(batch, start, results, blobs)
 
     def _on_failed(self, blobs: Sequence[Blob], id: int, cause: str, seconds: float, account: Any) -> None:

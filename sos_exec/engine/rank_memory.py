@@ -26,19 +26,19 @@ class MarkedBatches:
 
     def __init__(self, master: Master) -> None:
         self._master = master
-        self._hosts: dict[int, list[str]] = {}
+        self.hosts: dict[int, list[str]] = {}  # by batch
         master.handlers["overdrawn"] = self._on_overdrawn
 
     def mark(self, batch: Batch) -> str:
         mark = os.urandom(8).hex()
-        self._hosts[batch.id] = [share.host for share in batch.lane.placement]
+        self.hosts[batch.id] = [share.host for share in batch.lane.placement]
         for share in batch.lane.placement:
             self._master.hosts.send(share.host, ("watch", batch.id, mark, share.memory))
         return mark
 
     def forget_ended(self) -> None:
-        for id in [id for id in self._hosts if id not in self._master.scheduler.batches]:
-            for host in self._hosts.pop(id):
+        for id in [id for id in self.hosts if id not in self._master.scheduler.batches]:
+            for host in self.hosts.pop(id):
                 self._master.hosts.send(host, ("watch", id, None, 0))
 
     def _on_overdrawn(self, blobs: object, id: int) -> None:
