@@ -8,7 +8,10 @@ import contextlib
 import dataclasses
 import functools
 import multiprocessing
+import operator
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,6 +26,7 @@ from sos_exec.engine.worker_handle import WorkerHandle
 
 COMMAND = str(Path(sys.executable).with_name("sos-exec"))
 CASES = {}
+ROUNDS = 3
 
 
 def case(size, standard=False):
@@ -50,6 +54,10 @@ def fail(value):
 
 def fan_out(count):
     return sum(futures.map(abs, range(count)))
+
+
+def reduce_in_halves(count):
+    return futures.mapReduce(abs, operator.add, range(count))
 
 
 def drain(results, count):
@@ -144,13 +152,18 @@ def map_inside_a_task(pool, n):
     assert pool.submit(fan_out, n).result() == sum(range(n))
 
 
+@case(2_000)
+def map_reduce(pool, n):
+    assert pool.submit(reduce_in_halves, n).result() == sum(range(n))
+
+
 class ChunkedByHand(concurrent.futures.ProcessPoolExecutor):
     def map(self, function, items):
         items = list(items)
         return super().map(function, items, chunksize=-(-len(items) // 8))  # multiprocessing.Pool's rule
 
 
-def time_calls(function, size, make_pool):
+def time_calls(function, make_pool, size):
     with make_pool(2) as pool:
         gather([pool.submit(same, Particle(numpy.ones(1), 0)) for _ in range(50)])
         began = time.perf_counter()
@@ -164,13 +177,20 @@ def timed(*words):
     return time.perf_counter() - began
 
 
-def row(name, size, small, large, note=""):
-    print(f"| {name} | {10 * size:,} | {large:.2f} | {large / small:.1f} | {note} |", flush=True)
+def row(name, measure, size, beside=str):
+    """Five small trials on each side of a large one, so that the machine's swings weigh alike on both."""
+    rounds = []
+    for _ in range(ROUNDS):
+        seconds = [measure(each) for each in (*[size] * 5, 10 * size, *[size] * 5)]
+        large = seconds.pop(5)
+        rounds.append((large, large / statistics.mean(seconds)))
+    large, growth = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| {name} | {10 * size:,} | {large:.2f} | {growth:.1f} | {beside()} |", flush=True)
 
 
 def pipes(size):
-    Path("pipes.txt").write_text("".join(f"echo {i} | tr 0-9 a-j\n" for i in range(size)))
-    return timed(COMMAND, "run", "pipes.txt", "-j", "2")
+    Path(f"pipes{size}.txt").write_text("".join(f"echo {i} | tr 0-9 a-j\n" for i in range(size)))
+    return timed(COMMAND, "run", f"pipes{size}.txt", "-j", "2")
 
 
 def dry(size):
@@ -181,7 +201,8 @@ def dry(size):
         "  - {name: b, description: d, run: {cmd: ls $(a.workspace), depends: [a_*]}}\n"
         f"global.parameters: {{I: {{values: {list(range(size))}, label: I.%%}}}}\n"
     )
-    return timed(COMMAND, "run", "sweep.yaml", "--dry", "-o", f"dry{size}")
+    shutil.rmtree("dry", ignore_errors=True)
+    return timed(COMMAND, "run", "sweep.yaml", "--dry", "-o", "dry")
 
 
 def command_line():
@@ -191,10 +212,9 @@ def command_line():
     )
     print(f"| --help | | {help_:.3f} | | {help_ / click:.2f} times `import click` |")
     print(f"| hosts | | {hosts:.3f} | | |")
-    small, large = pipes(500), pipes(5_000)
-    xargs = timed("xargs", "-P2", "-a", "pipes.txt", "-d", "\n", "-n1", "bash", "-c")
-    row("lines with pipes", 500, small, large, f"xargs with bash: {xargs:.2f}")
-    row("--dry", 5_000, dry(5_000), dry(50_000))
+    xargs = ("xargs", "-P2", "-a", "pipes5000.txt", "-d", "\n", "-n1", "bash", "-c")
+    row("lines with pipes", pipes, 500, lambda: f"xargs with bash: {timed(*xargs):.2f}")
+    row("--dry", dry, 5_000)
 
 
 def record_without_running(*words):
@@ -212,7 +232,6 @@ def record_without_running(*words):
 
 
 def stored_run():
-    seconds = {}
     for size in (100_000, 1_000_000):
         Path("list.txt").write_text("".join(f"echo {i}\n" for i in range(size)))
         run = f"run{size}"
@@ -221,30 +240,36 @@ def stored_run():
         recorder.start()
         recorder.join()
         assert recorder.exitcode == 0
-        for name, words in {
-            "status": ("status", run),
-            "status --json": ("status", run, "--json"),
-            "logs": ("logs", run, str(size)),
-            "resume": ("resume", run),
-            "report": ("report", run, "-o", "report.html"),
-        }.items():
-            seconds.setdefault(name, []).append(timed(COMMAND, *words))
-    for name, pair in seconds.items():
-        row(name, 100_000, *pair)
+
+    def reading(line, size):
+        return timed(COMMAND, *line.format(run=f"run{size}", last=size).split())
+
+    for line in (
+        "status {run}",
+        "status {run} --json",
+        "logs {run} {last}",
+        "resume {run}",
+        "report {run} -o -",
+    ):
+        row(line, functools.partial(reading, line), 100_000)
+
+
+def standard_pools(function, size):
+    peers = {"ProcessPoolExecutor": concurrent.futures.ProcessPoolExecutor}
+    if function.__name__.startswith("map"):
+        peers["chunked"] = ChunkedByHand
+    return ", ".join(
+        f"{peer}: {statistics.median(time_calls(function, make, size) for _ in range(ROUNDS)):.2f}"
+        for peer, make in peers.items()
+    )
 
 
 def main(names):
     print("| Case | Size | Seconds | Times that of a tenth | Beside |\n|---|--:|--:|--:|---|")
     for name, (function, size, standard) in CASES.items():
         if name in names or "calls" in names:
-            small, large = (
-                min(time_calls(function, n, Executor) for _ in range(3)) for n in (size, 10 * size)
-            )
-            peers = {"ProcessPoolExecutor": concurrent.futures.ProcessPoolExecutor} if standard else {}
-            if standard and name.startswith("map"):
-                peers["chunked"] = ChunkedByHand
-            notes = [f"{peer}: {time_calls(function, 10 * size, make):.2f}" for peer, make in peers.items()]
-            row(name.replace("_", " "), size, small, large, ", ".join(notes))
+            beside = functools.partial(standard_pools, function, 10 * size) if standard else str
+            row(name.replace("_", " "), functools.partial(time_calls, function, Executor), size, beside)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["SOS_EXEC_HOME"] = f"{folder}/home"

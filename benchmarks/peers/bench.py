@@ -33,6 +33,7 @@ WORKLOADS = {  # each also gets sos_exec
     "sweep": FLOWS,
     "chain": FLOWS,
 }
+FEWEST_TRIALS, SECONDS_EACH = 3, 25  # a quick workload gets more trials, since noise moves it most
 # Loopback only, a private /dev/shm, and every process dies with the namespace's first one.
 # The host name is localhost, so looking it up never needs a name server.
 ISOLATE = [
@@ -111,7 +112,7 @@ def trial(workload, system, timeout):
 def measure(workload, systems, args):
     rows = []
     for system in systems:
-        row = {"workload": workload, "system": system, "samples": []}
+        row = {"workload": workload, "system": system, "samples": [], "seconds": 0.0}
         try:
             row["version"] = adapters.version(system, workload)
         except LookupError as reason:
@@ -120,11 +121,14 @@ def measure(workload, systems, args):
     for repeat in range(args.repeat):
         turn = repeat % len(rows)  # interleave, and start with a different system each time
         for row in rows[turn:] + rows[:turn]:
-            if "skipped" not in row and "error" not in row:
+            has_time = repeat < FEWEST_TRIALS or row["seconds"] < SECONDS_EACH
+            if has_time and "skipped" not in row and "error" not in row:
+                began = time.monotonic()
                 try:
                     row["samples"].append(trial(workload, row["system"], args.timeout))
                 except RuntimeError as error:
                     row["error"] = str(error)
+                row["seconds"] += time.monotonic() - began
     for row in rows:
         if row["samples"]:
             row["median"] = {
@@ -156,7 +160,7 @@ def main():
         help=", ".join(WORKLOADS) + ", or all",
     )
     parser.add_argument("--systems", type=lambda text: text.split(","), help="a,b (default: all that apply)")
-    parser.add_argument("--repeat", type=int, default=3, help="trials per system (default 3)")
+    parser.add_argument("--repeat", type=int, default=9, help="most trials per system (default 9)")
     parser.add_argument("--timeout", type=float, default=180, help="seconds per trial (default 180)")
     parser.add_argument(
         "--json", action="store_true", help="every sample as JSON on stdout; the table goes to stderr"
@@ -173,7 +177,7 @@ def main():
         systems = [s for s in [*WORKLOADS[workload].split(), "sos_exec"] if s in (args.systems or known)]
         new = measure(workload, systems, args) if systems else []
         print(
-            f"{workload}: median of {args.repeat}, took {time.time() - start:.0f} s",
+            f"{workload}: medians, took {time.time() - start:.0f} s",
             *map(describe, new) if new else ["  none of those systems runs this"],
             sep="\n",
             file=table,

@@ -22,7 +22,7 @@ from sos_exec.core.resources import Resources
 from sos_exec.core.series import FATAL_LOSSES, History, Series
 
 BATCH_SECONDS = 0.02  # several of Python's 5 ms thread switches, which a busy main script imposes on us
-LONGEST_BATCH_SECONDS = 0.1  # while much work is left: the master then takes next to nothing from the workers
+LONGEST_BATCH_SECONDS = 0.2  # while much work is left: the master then takes next to nothing from the workers
 SMALL_SECONDS = 0.001  # less work than this is not worth a message to move or split
 SHORT_SECONDS = 0.05  # after a longer task, waiting for the master costs nothing noticeable
 TURN_SECONDS = 1.0
@@ -275,7 +275,7 @@ class Scheduler:
         most = 1
         if series.ready > 1 and series.seconds and self._is_short(series, lane):
             fair_share = -(-series.ready * shape.need.cores // self.cluster.slots)
-            seconds = min(max(BATCH_SECONDS, fair_share * series.seconds / 4), LONGEST_BATCH_SECONDS)
+            seconds = min(max(BATCH_SECONDS, fair_share * series.seconds / 2), LONGEST_BATCH_SECONDS)
             by_time = (seconds + 2 * lane.spaces[0].latency) / series.seconds
             wanted = min(by_time, max(fair_share, SMALL_SECONDS / series.seconds))
             most = max(1, min(int(wanted), series.largest_batch, GROWTH * series.ended))

@@ -21,6 +21,7 @@ from sos_exec.runs.records import (
     Task,
     decode_outputs,
     decode_task,
+    decode_tasks,
     unseal,
 )
 from sos_exec.runs.store import Run, check_format, command_text
@@ -147,9 +148,8 @@ class History:
         """Every attempt that ended, in every epoch, for a timeline. Reads the journal again."""
         for segment in self._segments(epochs_of(self.run)):
             for lines in _blocks(segment, 0):
-                for key, payload in filter(None, unseal(lines[:-1])):
-                    if key and (task := decode_task(json.loads(key), payload)).seconds is not None:
-                        yield task
+                records = [record for record in unseal(lines[:-1]) if record and record[0]]
+                yield from (task for task in decode_tasks(records) if task.seconds is not None)
 
     def highest_number(self) -> int:
         """Of a list's tasks that have a record, planned now or not."""

@@ -202,9 +202,10 @@ class CallRunner:
         cells[CURSOR] = base  # already, as loading the function may crash or outlast the timeout
         if base >= cells[cell] and board.is_void(cell, base):
             return
-        call = self._task_name.follow(label, start - base, self._caller(mapped), tiny)
+        call, offset = self._caller(mapped), start - base
+        name, pattern = self._task_name.buffer, self._task_name.pattern_for(label, tiny)
         tray = Tray(self._channel, board, batch, base)
-        family = Family(tray, solitary, (label, start - base))
+        family = Family(tray, solitary, (label, offset))
         self.switcher.begin(family)
         nested, write, dumps = family.used, board.tray.write, marshal.dumps
         ticket = base
@@ -213,6 +214,8 @@ class CallRunner:
             if ticket >= cells[cell] and board.is_void(cell, ticket):
                 tray.flush(ticket)
                 return
+            if pattern:
+                name.value = pattern % (ticket + offset)
             try:
                 result = call(item)
                 plain = type(result) in NUMBERS or is_plain(result)

@@ -10,7 +10,6 @@ from sos_exec.engine.libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from sos_exec.engine.calls.nested import Switcher
@@ -25,9 +24,9 @@ class TaskName:
     def __init__(self, switcher: Switcher, cells: memoryview) -> None:
         self._switcher, self._cells = switcher, cells
         os.environ[_VARIABLE] = ""
-        self._buffer = ctypes.create_string_buffer(_PREFIX, 128)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._buffer))  # libc may read it until the very end
-        libc.putenv(self._buffer)
+        self.buffer = ctypes.create_string_buffer(_PREFIX, 128)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.buffer))  # libc may read it until the very end
+        libc.putenv(self.buffer)
         switcher.on_switch = self._rename
         base, current = type(os.environ), self.current
 
@@ -45,17 +44,11 @@ class TaskName:
         return f"{label}-{(family.ticket if family.used else self._cells[CURSOR]) + offset}"
 
     def _rename(self) -> None:
-        self._buffer.value = _PREFIX + self.current().encode()
+        self.buffer.value = _PREFIX + self.current().encode()
 
-    def follow(self, label: str, offset: int, call: Callable[[Any], Any], tiny: bool) -> Callable[[Any], Any]:
-        """Calls measured as tiny are spared the buffer: they are too quick to be starting processes."""
-        buffer, cells, pattern = self._buffer, self._cells, _PREFIX + label.encode() + b"-%d"
+    def pattern_for(self, label: str, tiny: bool) -> bytes | None:
+        """To fill in and write to `buffer` before each call. Tiny calls are too quick to start processes."""
         if tiny:
-            buffer.value = _PREFIX + label.encode()
-            return call
-
-        def named_call(item: Any) -> Any:
-            buffer.value = pattern % (cells[CURSOR] + offset)
-            return call(item)
-
-        return named_call
+            self.buffer.value = _PREFIX + label.encode()
+            return None
+        return _PREFIX + label.encode() + b"-%d"
