@@ -3,6 +3,7 @@
 python benchmarks/wide.py [NAME...]
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -38,6 +39,9 @@ def case(size, standard=False):
 class Particle:
     position: tuple
     mass: float
+
+
+Site = collections.namedtuple("Site", "position allele")
 
 
 def same(value):
@@ -84,6 +88,11 @@ def map_of_dataclasses(pool, n):
 
 
 @case(5_000, standard=True)
+def map_of_named_tuples(pool, n):
+    drain(pool.map(same, [Site(i, "a") for i in range(n)]), n)
+
+
+@case(5_000, standard=True)
 def map_of_arrays(pool, n):
     drain(pool.map(numpy.negative, numpy.ones((n, 100))), n)
 
@@ -91,6 +100,17 @@ def map_of_arrays(pool, n):
 @case(20, standard=True)
 def map_of_large_arrays(pool, n):
     drain(pool.map(numpy.negative, [numpy.ones(500_000)] * n), n)
+
+
+@case(300, standard=True)
+def submit_of_one_400_kb_array(pool, n):
+    array = numpy.ones(50_000)
+    drain(gather([pool.submit(numpy.sum, array) for _ in range(n)]), n)
+
+
+@case(50, standard=True)
+def map_of_400_kb_arrays(pool, n):
+    drain(pool.map(numpy.negative, numpy.random.default_rng(0).random((n, 50_000))), n)
 
 
 @case(5_000, standard=True)
@@ -205,6 +225,13 @@ def dry(size):
     return timed(COMMAND, "run", "sweep.yaml", "--dry", "-o", "dry")
 
 
+def graph(size):
+    steps = (f"  s{i}: {{cmd: 'true', depends: [s{i // 2}]}}\n" for i in range(1, size))
+    Path("graph.yaml").write_text("steps:\n  s0: {cmd: 'true'}\n" + "".join(steps))
+    shutil.rmtree("graph", ignore_errors=True)
+    return timed(COMMAND, "run", "graph.yaml", "-j", "2", "-o", "graph")
+
+
 def command_line():
     click, help_, hosts = (
         min(timed(*words) for _ in range(10))
@@ -214,6 +241,7 @@ def command_line():
     print(f"| hosts | | {hosts:.3f} | | |")
     xargs = ("xargs", "-P2", "-a", "pipes5000.txt", "-d", "\n", "-n1", "bash", "-c")
     row("lines with pipes", pipes, 500, lambda: f"xargs with bash: {timed(*xargs):.2f}")
+    row("a tree of different steps", graph, 300)
     row("--dry", dry, 5_000)
 
 

@@ -148,3 +148,88 @@ def test_large_values_are_private_and_need_no_descriptor_each(anywhere):
             sizes = [400_000, 700_000, 5_000_000] * 3
             assert list(map(len, pool.map(bytes, sizes))) == sizes
     """)
+
+
+def test_small_arrays_and_numpy_scalars_arrive_as_pickle_would_have_them(here):
+    here.python("""
+        import pickle
+        import numpy as np
+        from sos_exec import Executor
+        class Tagged(np.ndarray):
+            pass
+        grid, locked = np.arange(12).reshape(3, 4), np.ones(3)
+        locked.flags.writeable = False
+        values = [
+            *(grid.astype(kind) for kind in ("?", "u1", ">i4", "f2", "c16", "g", "U3", "O", "M8[s]")),
+            *(grid.T, grid[:, ::2], grid[:0], np.array(5), np.zeros(2, "i4,f8"), locked),
+            np.ma.array(grid, mask=1), np.zeros(2, np.dtype(float, metadata={"unit": "m"})),
+            *(np.float64(-0.0), np.float32(0.1), np.float64("nan"), np.int64(-2**63), np.int32(7), np.True_),
+        ]
+        def traits(value):
+            flags, dtype = value.flags, value.dtype
+            return type(value), repr(value), dtype, dtype.metadata, flags.writeable, flags.f_contiguous
+        with Executor(1) as pool:
+            for value, back in zip(values, pool.map(lambda value: value, values)):
+                assert traits(back) == traits(pickle.loads(pickle.dumps(value, 5))), value
+            assert type(pool.submit(lambda value: value, grid.view(Tagged)).result()) is Tagged
+            one, other = pool.submit(lambda pair: pair, [grid, grid]).result()
+            assert one is other
+    """)
+
+
+def test_waiting_calls_hold_one_copy_of_a_middling_array(anywhere):
+    anywhere.python("""
+        import numpy, psutil
+        from sos_exec import Executor
+        def spoil(array):
+            await_file("gate")
+            array += 1
+            return array
+        array = numpy.zeros(25_000)
+        with Executor(HOSTS) as pool:
+            pool.submit(len, array).result()
+            before = psutil.Process().memory_info().rss
+            futures = [pool.submit(spoil, array) for _ in range(500)]
+            grown = psutil.Process().memory_info().rss - before
+            touch("gate")
+            assert all((future.result() == 1).all() for future in futures)
+        assert grown < 100 * array.nbytes
+    """)
+
+
+def test_the_usual_kinds_of_class_are_defined_once_in_a_worker(here):
+    here.python("""
+        import collections, dataclasses, enum, functools, typing
+        from sos_exec.engine.calls.captures import Captures
+        class Typed(typing.NamedTuple):
+            size: int = 1
+        class Level(enum.IntEnum):
+            LOW = 1
+        @dataclasses.dataclass(slots=True)
+        class Bag:
+            items: list = dataclasses.field(default_factory=list)
+        class Lazy:
+            value = functools.cached_property(lambda self: 1)
+        Pair = collections.namedtuple("Pair", "a b")
+        assert all(Captures(cls).frozen for cls in (Pair, Typed, Level, Bag, Lazy))
+        assert not Captures(collections.namedtuple("Leaky", "items", defaults=[[]])).reusable
+    """)
+
+
+def test_a_map_inside_a_task_packs_its_function_once_and_each_call_gets_a_copy(here):
+    here.python("""
+        from sos_exec import Executor, futures
+        def parent():
+            packings = []
+            class Counter:
+                calls = 0
+                def __call__(self, item):
+                    self.calls += 1
+                    return self.calls
+                def __getstate__(self):
+                    packings.append(1)
+                    return {"calls": 0}
+            return set(futures.map(Counter(), range(200))), len(packings)
+        with Executor(2) as pool:
+            assert pool.submit(parent).result() == ({1}, 1)
+    """)

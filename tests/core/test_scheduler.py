@@ -101,6 +101,15 @@ def test_batches_grow_for_short_tasks_only():
         assert (size > 1000, len(batches)) == (batched, 1 + batched)
 
 
+def test_batches_also_grow_for_tasks_that_fail_quickly():
+    scheduler = scheduler_with(1)
+    add(scheduler, 1000, calls=True)
+    [first] = scheduler.dispatch(0)
+    scheduler.failed(first, "error", 1e-4)
+    second = scheduler.dispatch(0)[0]
+    assert second.stop - second.start > 1
+
+
 def test_an_idle_slot_takes_work_back_and_then_asks_for_children():
     scheduler = scheduler_with(2)
     series = add(scheduler, 400, calls=True)

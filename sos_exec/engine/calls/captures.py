@@ -20,7 +20,8 @@ _IMMUTABLE_BY_NAME = {
     *("datetime.date", "datetime.datetime", "datetime.timedelta", "logging.Logger", "logging.RootLogger"),
     *("numpy.ufunc", "numpy.float64", "numpy.float32", "numpy.int64", "numpy._ArrayFunctionDispatcher"),
     *("builtins.member_descriptor", "builtins.method_descriptor", "collections._tuplegetter"),
-    "_collections._tuplegetter",
+    *("_collections._tuplegetter", "builtins.wrapper_descriptor", "builtins.getset_descriptor"),
+    *("dataclasses._HAS_DEFAULT_FACTORY_CLASS", "dataclasses._MISSING_TYPE"),
 }
 _CONTAINERS = {list, dict, set, tuple}
 _BOOKKEEPERS = ("dataclasses", "reprlib")  # their wrappers hold a set only to detect recursion
@@ -54,6 +55,8 @@ class Captures:
             return self._watch_all(value.keywords)
         elif kind is property:
             self._unseen += (value.fget, value.fset, value.fdel)
+        elif kind is functools.cached_property:
+            self._unseen.append(value.func)
         elif kind is staticmethod or kind is classmethod:
             self._unseen.append(value.__func__)
         elif kind is types.MethodType:
@@ -89,7 +92,7 @@ class Captures:
         # Python's own bookkeeping, such as __annotations__ or an enum's _member_map_, is not user state.
         own = [name for name, value in vars(cls).items() if callable(value) or not name[0] == name[-1] == "_"]
         for name in own:
-            if name != "_abc_impl":
+            if name not in ("_abc_impl", "_field_defaults"):
                 self._watch(vars(cls).get, name)
         return self._watch_length(vars(cls))
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from _pickle import dumps
 from collections import deque
 
+from sos_exec.engine.calls.lazy_pickler import load_pickler
 from sos_exec.engine.calls.naming import is_importable
-from sos_exec.engine.calls.packing import is_plain, load_pickler, unpack
+from sos_exec.engine.calls.packing import is_plain, unpack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

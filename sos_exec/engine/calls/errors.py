@@ -8,7 +8,8 @@ import signal
 import traceback
 from typing import Any
 
-from sos_exec.engine.calls.packing import load_pickler, unpack
+from sos_exec.engine.calls.lazy_pickler import load_pickler
+from sos_exec.engine.calls.packing import unpack
 
 _LONGEST_TRACEBACK = 20_000
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .*\n(?!    )', re.MULTILINE)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 NUMBERS = frozenset({int, float, bool, complex, type(None)})
 ATOMS = NUMBERS | {str, bytes}
-LARGE = 1 << 20  # from here on a value goes by shared memory
+LARGE = 1 << 17  # from here on a value goes by shared memory
 _LONG_TEXT = 1 << 14
 _LONG_TUPLE = 64
 PROGRAM_NAME = "SCOOP_WORKER"  # a program's __name__ in workers; some programs test for it
@@ -39,17 +39,6 @@ class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keep
 initialized: dict[str, dict[str, Any]] = {}  # what the initializer has set, by module name or class token
 _loaded: dict[str, tuple[bytes, list[ClassState]]] = {}  # by token: its pickle, and the classes in that
 _immutable_values: dict[int, Any] = {}
-_pickler: Any = None
-
-
-def load_pickler() -> Any:
-    """The module, which many programs never need. An import statement would cost each use 1 µs."""
-    global _pickler
-    if _pickler is None:
-        from sos_exec.engine.calls import pickler
-
-        _pickler = pickler
-    return _pickler
 
 
 def is_plain(value: Any) -> bool:

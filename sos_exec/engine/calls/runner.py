@@ -10,8 +10,9 @@ import time
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
 from sos_exec.engine.calls import context, packing
+from sos_exec.engine.calls.lazy_pickler import load_pickler
 from sos_exec.engine.calls.nested import Family, Switcher
-from sos_exec.engine.calls.packing import NUMBERS, is_plain, load_pickler, unpack
+from sos_exec.engine.calls.packing import NUMBERS, is_plain, unpack
 from sos_exec.engine.calls.preparation import follow_path, prepare, reload_module
 from sos_exec.engine.calls.task_name import TaskName
 from sos_exec.engine.calls.tray import Tray, flush_printing

@@ -13,8 +13,8 @@ from weakref import WeakValueDictionary
 from sos_exec.engine.blobs import BlobWriter
 from sos_exec.engine.calls import packing
 from sos_exec.engine.calls.captures import MISSING, Captures, Check
+from sos_exec.engine.calls.lazy_pickler import load_pickler
 from sos_exec.engine.calls.naming import is_program, travels_by_name
-from sos_exec.engine.calls.packing import load_pickler
 from sos_exec.engine.calls.shared_value import SharedValue
 from sos_exec.engine.source import Stored
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sos_exec.engine.calls.packing import Definition
 
 _CACHE_SIZE = 1024
+_LARGEST_CACHED = 1 << 20  # a function that never changes stays out of shared memory up to this size
 _COMPARED = 1 << 16
 
 
@@ -59,9 +60,9 @@ class Packer:
         self.size = 0  # of what travels in messages
         self._definitions: dict[str, Snapshot] = {}
 
-    def pack(self, value: Any) -> list[Any]:
-        pieces, buffers, definitions = self.pickle(value, packing.LARGE)
-        data = b"".join(pieces) if len(pieces) == 1 or sum(map(len, pieces)) < packing.LARGE else None
+    def pack(self, value: Any, large: int = packing.LARGE) -> list[Any]:
+        pieces, buffers, definitions = self.pickle(value, large)
+        data = b"".join(pieces) if len(pieces) == 1 or sum(map(len, pieces)) < large else None
         self.size += len(data) if data else 0
         if data and not buffers:
             return [data, (), definitions] if definitions else [data]
@@ -120,11 +121,12 @@ def _take_function(function: Any) -> Snapshot:
         name = function.__qualname__.partition(".")[0]
         module = vars(sys.modules[function.__module__])
         checks: list[Check] = [(module.get, name, module.get(name, MISSING))]
-        packed = [pickle.dumps(function, 5)]
+        packed: list[Any] = [pickle.dumps(function, 5)]
         return _remember(_functions, Snapshot(function, (packed, True), 0, (), checks), True)
     captures, packer = Captures(function), Packer()
     # In a program, as in SCOOP, what a function keeps in a worker persists there.
-    wire = (packer.pack(function), captures.reusable or is_program())
+    packed = packer.pack(function, _LARGEST_CACHED if captures.frozen else packing.LARGE)
+    wire = (packed, captures.reusable or is_program())
     snapshot = Snapshot(function, wire, packer.size, packer.needs, captures.checks)
     return _remember(_functions, snapshot, captures.frozen)
 
