@@ -37,6 +37,7 @@ stored: dict[int, Blob] = {}
 classes: dict[str, type] = {}  # that travelled by value, by token
 class_tokens: dict[int, str] = {}  # by id, which is safe because `classes` keeps them alive
 initialized: dict[str, dict[str, Any]] = {}  # what the initializer has set, by module name or class token
+handles_loaded: set[int] = set()  # the stored values behind them, since this was last cleared
 _loaded: dict[str, tuple[bytes, list[ClassState]]] = {}  # by token: its pickle, and the classes in that
 _immutable_values: dict[int, Any] = {}
 
@@ -120,6 +121,7 @@ def name_class(token: str, cls: type) -> None:
 
 def forget(value: int) -> None:
     del stored[value]
+    handles_loaded.discard(value)
     _immutable_values.pop(value, None)
 
 
@@ -132,6 +134,7 @@ def _assemble(data: bytes | None, buffers: list[memoryview]) -> Any:
 
 def shared_value(value: int, layout: Sequence[tuple[int, int]], definitions: Sequence[Definition]) -> Any:
     """Arrays are read-only views of the host's one copy. What surrounds them is built anew for each call."""
+    handles_loaded.add(value)
     if value in _immutable_values:
         return _immutable_values[value]
     define(definitions)

@@ -41,7 +41,7 @@ class CallRunner:
         self.switcher = Switcher(channel, board, self._receive)
         self.host = ""
         self._channel, self._board = channel, board
-        self._functions: dict[Any, Callable[..., Any]] = {}
+        self._functions: dict[Any, tuple[Callable[..., Any], set[int]]] = {}  # with the values each holds
         self._constants: dict[str, Callable[[], Any]] = {}
         self._constant_values: dict[str, Any] = {}
         self._reaper = Reaper()
@@ -123,7 +123,7 @@ class CallRunner:
 
     def _on_forget(self, blobs: Sequence[Blob], value: int) -> None:
         packing.forget(value)
-        self._functions.clear()  # one may hold its memory
+        self._functions = {key: entry for key, entry in self._functions.items() if value not in entry[1]}
 
     def _on_settle(
         self, blobs: Sequence[Blob], children: list[int], failure: Any, results: list[Any]
@@ -146,12 +146,15 @@ class CallRunner:
         if len(packed) > 1:
             key = (key, packed[1])
             packing.define(packed[2])
-        loaded = self._functions.get(key)
-        if loaded is None:
+        entry = self._functions.get(key)
+        if entry is None:
             if len(self._functions) >= _CACHED_FUNCTIONS:
                 self._functions.clear()
-            loaded = self._functions[key] = unpack(packed)
-        return loaded
+            packing.handles_loaded.clear()
+            loaded = unpack(packed)
+            parts = [value for value, _, _ in packed[1]] if len(packed) > 1 else []
+            entry = self._functions[key] = loaded, packing.handles_loaded.union(parts)
+        return entry[0]
 
     def _on_fork(self) -> None:
         """In a task's forked copy: make its batch leave the fast path, so that `leave_if_copy` is asked."""

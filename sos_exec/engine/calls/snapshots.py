@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sos_exec.engine.calls.packing import Definition
 
 _CACHE_SIZE = 1024
-_LARGEST_CACHED = 1 << 20  # a function that never changes stays out of shared memory up to this size
+_LARGEST_CACHED = 1 << 20  # a function that outlives its calls stays out of shared memory up to this size
 _COMPARED = 1 << 16
 
 
@@ -125,7 +125,7 @@ def _take_function(function: Any) -> Snapshot:
         return _remember(_functions, Snapshot(function, (packed, True), 0, (), checks), True)
     captures, packer = Captures(function), Packer()
     # In a program, as in SCOOP, what a function keeps in a worker persists there.
-    packed = packer.pack(function, _LARGEST_CACHED if captures.frozen else packing.LARGE)
+    packed = packer.pack(function, _LARGEST_CACHED if captures.frozen or is_program() else packing.LARGE)
     wire = (packed, captures.reusable or is_program())
     snapshot = Snapshot(function, wire, packer.size, packer.needs, captures.checks)
     return _remember(_functions, snapshot, captures.frozen)
