@@ -200,6 +200,7 @@ def test_waiting_calls_hold_one_copy_of_a_middling_array(anywhere):
 def test_the_usual_kinds_of_class_are_defined_once_in_a_worker(here):
     here.python("""
         import collections, dataclasses, enum, functools, typing
+        from sos_exec import Executor
         from sos_exec.engine.calls.captures import Captures
         class Typed(typing.NamedTuple):
             size: int = 1
@@ -210,9 +211,18 @@ def test_the_usual_kinds_of_class_are_defined_once_in_a_worker(here):
             items: list = dataclasses.field(default_factory=list)
         class Lazy:
             value = functools.cached_property(lambda self: 1)
+        class Form:
+            _field_defaults = {}
         Pair = collections.namedtuple("Pair", "a b")
         assert all(Captures(cls).frozen for cls in (Pair, Typed, Level, Bag, Lazy))
         assert not Captures(collections.namedtuple("Leaky", "items", defaults=[[]])).reusable
+        def use():
+            return Pair(1, 2), Typed(), Level.LOW, Bag(), Lazy().value, len(Form._field_defaults)
+        with Executor(1) as pool:
+            for name in "ab":
+                assert pool.submit(use).result() == use()
+                assert pool.submit(lambda form: form._field_defaults, Form).result() == Form._field_defaults
+                Form._field_defaults[name] = 1
     """)
 
 
@@ -232,4 +242,55 @@ def test_a_map_inside_a_task_packs_its_function_once_and_each_call_gets_a_copy(h
             return set(futures.map(Counter(), range(200))), len(packings)
         with Executor(2) as pool:
             assert pool.submit(parent).result() == ({1}, 1)
+    """)
+
+
+def test_a_freed_value_unloads_only_the_functions_that_hold_it(here):
+    code = """
+        import numpy
+        from sos_exec import Executor
+        def counter(held):
+            calls = []
+            return lambda argument: (calls.append(held), len(calls))[1]
+        def mapped():
+            with open("/proc/self/maps") as maps:
+                return maps.read().count("memfd:sos-exec (deleted)")
+        if __name__ == "__main__":
+            pool = Executor()
+            for count in counter(0), counter(bytes(200_000)):
+                for number in range(1, 10):
+                    assert pool.submit(count, bytes([number]) * 200_000).result() == number
+            for hold in (lambda array: array), pool.put:
+                assert pool.submit(counter(hold(numpy.ones(500_000))), 0).result() == 1
+                while pool.submit(mapped).result():
+                    pass
+    """
+    here.program(code, hosts="1")
+
+
+def test_instances_of_the_scripts_classes_with_slots_come_back(here):
+    here.python("""
+        import abc, dataclasses, typing
+        from sos_exec import Executor, futures
+        T = typing.TypeVar("T")
+        class Base(abc.ABC):
+            __slots__ = ()
+        class Secret(Base):
+            __slots__ = ("__value", "__weakref__")
+            def __init__(self):
+                self.__value = 1
+            def __eq__(self, other):
+                return self.__value == other.__value
+        class Open(Secret):
+            pass
+        @dataclasses.dataclass(slots=True)
+        class Box(typing.Generic[T]):
+            item: T = 2
+        @dataclasses.dataclass(slots=True, frozen=True)
+        class Fixed:
+            item: int = 3
+        with Executor(2) as pool:
+            for cls in Secret, Open, Box, Fixed:
+                assert pool.submit(cls).result() == cls() == pool.submit(lambda one: one, cls()).result()
+                assert pool.submit(lambda: list(futures.map(lambda _: cls(), "ab"))).result() == [cls()] * 2
     """)

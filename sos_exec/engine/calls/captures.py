@@ -91,8 +91,10 @@ class Captures:
         self._unseen += cls.__bases__
         # Python's own bookkeeping, such as __annotations__ or an enum's _member_map_, is not user state.
         own = [name for name, value in vars(cls).items() if callable(value) or not name[0] == name[-1] == "_"]
+        # A named tuple's defaults are also those of its __new__, and are watched there.
+        notes = ("_abc_impl", "_field_defaults") if issubclass(cls, tuple) else ("_abc_impl",)
         for name in own:
-            if name not in ("_abc_impl", "_field_defaults"):
+            if name not in notes:
                 self._watch(vars(cls).get, name)
         return self._watch_length(vars(cls))
 

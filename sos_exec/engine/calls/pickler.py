@@ -6,6 +6,7 @@ pickled once rather than with every instance, and results come back as the calle
 
 from __future__ import annotations
 
+import enum
 import functools
 import marshal
 import os
@@ -31,7 +32,7 @@ _LRU_CACHE = type(functools.cache(abs))
 _NUMPY_SCALARS = {"float64", "float32", "int64", "int32"}
 # Other objects, unless they are classes, are left to pickle without more ado.
 _SPECIAL_KINDS = {
-    *(kind.__name__ for kind in (FunctionType, CodeType, _LRU_CACHE, SharedValue)),
+    *(kind.__name__ for kind in (FunctionType, CodeType, _LRU_CACHE, functools.cached_property, SharedValue)),
     *(*_GENERATORS, *_NUMPY_SCALARS, "ndarray"),
 }
 _idle: list[Pickler] = []  # making one costs more than most picklings
@@ -102,6 +103,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if kind is FunctionType and reduced is not NotImplemented:
                 make, arguments, state, _, _, set_state = reduced
                 return make, arguments, (set_state, state), None, None, packing.restore_function
+            if reduced is not NotImplemented and _has_slots(obj):
+                reduced[1][3]["__slots__"] = obj.__slots__  # or its instances could not come back
             return reduced
         if kind.__name__ not in _SPECIAL_KINDS:
             return NotImplemented
@@ -113,6 +116,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _LRU_CACHE and not is_importable(obj):
             arguments = (obj.cache_parameters(), obj.__name__)
             return packing.cached_function, arguments, {"__wrapped__": obj.__wrapped__}
+        if kind is functools.cached_property:  # before Python 3.12 it holds a lock
+            return kind, (obj.func,), {"attrname": obj.attrname}
         if kind is SharedValue:
             self.note().shared.append(obj)
             return packing.shared_value, (obj.stored.id, obj.layout, obj.definitions)
@@ -125,6 +130,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def travels_by_value(self, cls: type) -> bool:
         """cloudpickle also rebuilds some built-in types, such as NoneType, but those need no token."""
         return cls.__module__ != "builtins" and super().reducer_override(cls) is not NotImplemented
+
+
+def _has_slots(cls: type) -> bool:
+    """cloudpickle makes a class without them. Named tuples and enums are made in ways of their own."""
+    return "__slots__" in vars(cls) and not issubclass(cls, tuple | enum.Enum)
 
 
 def _reduce_numbers(obj: Any, large: int) -> Any:
