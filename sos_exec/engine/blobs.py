@@ -12,6 +12,15 @@ _descriptors: set[int] = set()
 _mappings: set[object] = set()
 
 
+def memory_file(name: str) -> int:
+    """The descriptor of a new, empty file that has no path."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    from sos_exec.engine.libc import memfd_create  # conda's Python is built for a C library without it
+
+    return memfd_create(name)
+
+
 class Blob:
     """Immutable. Takes over the descriptor."""
 
@@ -57,7 +66,7 @@ class Blob:
 
 class BlobWriter:
     def __init__(self) -> None:
-        self._file = open(os.memfd_create("sos-exec"), "wb")  # noqa: SIM115 - closed by detach
+        self._file = open(memory_file("sos-exec"), "wb")  # noqa: SIM115 - closed by detach
         self.size = 0
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
@@ -71,7 +80,8 @@ class BlobWriter:
         return Blob(self.detach())
 
     def __del__(self) -> None:
-        self._file.close()
+        if hasattr(self, "_file"):
+            self._file.close()
 
 
 def _map(fd: int, size: int) -> memoryview:

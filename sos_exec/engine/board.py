@@ -19,6 +19,8 @@ import os
 import struct
 import time
 
+from sos_exec.engine.blobs import memory_file
+
 CURSOR, TRAY_FIRST, RESUMED, IN_CHILD, STOP, NURSERY_HEAD, NURSERY_TOP, OFFERED = range(8)
 _FIRST_LIMIT = 8
 _LIMITS = 504  # reused in turn; a worker has only a few batches at a time
@@ -97,7 +99,7 @@ class AgentBoard:
     """Read and written by system call: the agent looks rarely, and a mapping would cost a descriptor."""
 
     def __init__(self) -> None:
-        self.fd = os.memfd_create("sos-exec-board")
+        self.fd = memory_file("sos-exec-board")
         self._lock = Lock(self.fd)
         self._lowered: set[int] = set()
         self._cells = itertools.cycle(range(_FIRST_LIMIT, _FIRST_LIMIT + _LIMITS))

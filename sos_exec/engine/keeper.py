@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from sos_exec.engine.blobs import memory_file
 from sos_exec.engine.channel import socket_pair
 
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -57,7 +58,7 @@ class Keeper:
             command = f"{prolog}; {command}" if prolog else command
             argv = with_prolog(prolog, argv)
         ours, theirs = socket_pair()
-        log = os.memfd_create("sos-exec-keeper")
+        log = memory_file("sos-exec-keeper")
         actions = [
             (os.POSIX_SPAWN_DUP2, log, 1),
             (os.POSIX_SPAWN_DUP2, log, 2),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from sos_exec.engine.blobs import memory_file
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -52,7 +54,7 @@ class TaskVariables:
         if hosts:
             if self._hostfile is not None:
                 os.close(self._hostfile)
-            self._hostfile = os.memfd_create("sos-exec-hosts")  # leaves nothing behind, however we end
+            self._hostfile = memory_file("sos-exec-hosts")  # leaves nothing behind, however we end
             os.write(self._hostfile, hosts.encode())
             variables["SOS_EXEC_HOSTFILE"] = f"/proc/{os.getpid()}/fd/{self._hostfile}"
         return variables

@@ -150,12 +150,11 @@ def test_a_task_that_keeps_killing_hosts_fails(cluster, tmp_path):
 
 def break_connection(process):
     """Shut its one TCP socket down from outside."""
-    handle, pidfd_getfd, broken = os.pidfd_open(process.pid), 438, 0
+    syscall, pidfd_open, pidfd_getfd = ctypes.CDLL(None).syscall, 434, 438
+    handle, broken = syscall(pidfd_open, process.pid, 0), 0
     for path in Path(f"/proc/{process.pid}/fd").iterdir():
         if os.readlink(path).startswith("socket:"):
-            with socket.socket(
-                fileno=ctypes.CDLL(None).syscall(pidfd_getfd, handle, int(path.name), 0)
-            ) as copy:
+            with socket.socket(fileno=syscall(pidfd_getfd, handle, int(path.name), 0)) as copy:
                 if copy.family == socket.AF_INET:
                     copy.shutdown(socket.SHUT_RDWR)
                     broken += 1
