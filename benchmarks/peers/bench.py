@@ -33,7 +33,7 @@ WORKLOADS = {  # each also gets sos_exec
     "sweep": FLOWS,
     "chain": FLOWS,
 }
-FEWEST_TRIALS, SECONDS_EACH = 3, 25  # a quick workload gets more trials, since noise moves it most
+FEWEST_TRIALS, SECONDS_EACH = 3, 20  # a quick workload gets more trials, since noise moves it most
 # Loopback only, a private /dev/shm, and every process dies with the namespace's first one.
 # The host name is localhost, so looking it up never needs a name server.
 ISOLATE = [

@@ -66,7 +66,7 @@ def busy_share(pool):
 
 
 def beside_mpi4py(hosts):
-    trips = [(trial("roundtrip", hosts), bench.trial("roundtrip", "mpi4py+tuned", 60)) for _ in range(5)]
+    trips = [(trial("roundtrip", hosts), bench.trial("roundtrip", "mpi4py+tuned", 60)) for _ in range(9)]
     ours, theirs = (statistics.median(pair[side]["us"] for pair in trips) for side in (0, 1))
     print(f"roundtrip in turns: across hosts {ours:.0f} us, tuned mpi4py on one host {theirs:.0f} us")
 
