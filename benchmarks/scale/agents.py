@@ -1,4 +1,4 @@
-"""Many agents (250 unless told) on one master under `ulimit -n 1024`: each runs a call, then all idle for a while."""
+"""Many agents on one master under `ulimit -n 1024`: each runs a call, then all idle for a while."""
 
 import os
 import resource

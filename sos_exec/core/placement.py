@@ -120,12 +120,6 @@ class Cluster:
             choice.sort(key=lambda pair: pair[0].position)
         return choice
 
-    def warmest(self, need: Resources) -> Choice | None:
-        """With nothing running there is nothing to spread, and the host last used answers soonest."""
-        if self.free_cores == self.slots and need.is_one_rank:
-            return choose(need, itertools.islice(reversed(self._open.values()), 1), Space.spare_room)
-        return None
-
     def take(self, need: Resources, choice: Choice) -> Placement:
         shares = []
         for space, ranks in choice:

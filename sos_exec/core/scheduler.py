@@ -7,6 +7,7 @@ The rules
 - Short tasks go out in batches, and a second batch is sent ahead, so that no worker waits for the master.
   Sizes follow measured times. A wrong guess is cheap, because what has not started can be taken back.
 - A free slot with nothing ready takes work back from a loaded lane, or takes the children of a running task.
+- When the very last task ends and was brief, its lane rests with its slot, in case its series has another.
 - A failure is charged to the task's retries. A lost host or worker is not, but only so many are forgiven.
 """
 
@@ -76,6 +77,7 @@ class Scheduler:
         self.batches: dict[int, Batch] = {}
         self.shapes: OrderedDict[Resources, Shape] = OrderedDict()  # the first has the turn
         self.unfinished = self.ended = 0
+        self.resting: tuple[Lane, Series] | None = None
         self._batch_ids = itertools.count(1)
         self._hungry: dict[Resources, OrderedDict[int, Lane]] = {}  # could take a batch ahead
         self._loaded: dict[Resources, OrderedDict[int, Lane]] = {}  # have work worth taking back
@@ -109,6 +111,8 @@ class Scheduler:
         batch.series.timed(count, seconds_each)
         self._end(batch.series, count)
         batch.start += count
+        if not self.unfinished and (seconds_each or 1) < SMALL_SECONDS and _is_ordinary(batch.lane):
+            self.resting = batch.lane, batch.series
         self._review(batch, progressed=True)
 
     def failed(self, batch: Batch, cause: str, seconds: float) -> Ending:
@@ -172,6 +176,8 @@ class Scheduler:
 
     def dispatch(self, now: float) -> list[Instruction]:
         instructions: list[Instruction] = []
+        if self.shapes and self.resting:
+            self._end_rest(*self.resting, instructions)
         if self.shapes:
             self._take_turns(now)
             self._fill_free_slots(now, instructions)
@@ -188,6 +194,14 @@ class Scheduler:
             self._asked.discard(lane.id)
             instructions.append(Retire(lane))
         return instructions
+
+    def _end_rest(self, lane: Lane, series: Series, instructions: list[Instruction]) -> None:
+        """Placing afresh is a fifth of the master's part in a round trip, and may choose a cold host."""
+        self.resting = None
+        if series.ready == self.unfinished:
+            instructions.append(self._assign(self.shapes[series.resources], lane))
+        else:
+            self.lanes.settle(lane)
 
     def _take_turns(self, now: float) -> None:
         leader = self._leader
@@ -212,8 +226,7 @@ class Scheduler:
             room = Space.spare_room if passed else Space.room
             while shape.series:
                 series = shape.series[0]
-                brief = series.seconds is not None and series.seconds < SMALL_SECONDS
-                choice = (brief and cluster.warmest(need)) or cluster.find(need, room, shape.tried_at)
+                choice = cluster.find(need, room, shape.tried_at)
                 if not choice:
                     break
                 solitary = series.solitary or series.next_history().alone
@@ -295,7 +308,8 @@ class Scheduler:
             del self.batches[batch.id]
             if not lane.parked.pop(batch.id, None):
                 lane.batches.remove(batch)
-        self.lanes.settle(lane)
+        if not self.resting:
+            self.lanes.settle(lane)
         self._classify(lane, progressed=progressed)
 
     def _classify(self, lane: Lane, *, progressed: bool) -> None:
@@ -359,10 +373,16 @@ class Scheduler:
     def _close(self, lane: Lane) -> None:
         for batch in (*lane.batches, *lane.parked.values()):
             del self.batches[batch.id]
+        if self.resting and self.resting[0] is lane:
+            self.resting = None
         self.lanes.close(lane)
         self._classify(lane, progressed=False)
         self._offering.pop(lane.id, None)
         self._asked.discard(lane.id)
+
+
+def _is_ordinary(lane: Lane) -> bool:
+    return not lane.solitary and len(lane.spaces) == 1
 
 
 def _mark(table: dict[Resources, OrderedDict[int, Lane]], lane: Lane, member: bool) -> None:

@@ -284,6 +284,8 @@ class World:
             )
             assert queued == bool(series.ready)
         assert scheduler.unfinished == sum(series.unfinished for series in self.series)
+        resting = scheduler.resting and scheduler.resting[0]
+        assert not (resting and scheduler.unfinished), "a lane rests only while there is no work"
         for space in scheduler.cluster.spaces.values():
             held = [
                 (lane, share)
@@ -291,9 +293,13 @@ class World:
                 for its_space, share in zip(lane.spaces, lane.placement, strict=True)
                 if its_space is space
             ]
-            cores = sum(share.cores for lane, share in held if lane.batches)
+            cores = sum(share.cores for lane, share in held if lane.batches or lane is resting)
             assert space.cores == space.capacity.slots - cores, "no slot is held twice"
-            kept = [share for lane, share in held if lane.batches or (lane.parked and lane.solitary)]
+            kept = [
+                share
+                for lane, share in held
+                if lane.batches or lane is resting or (lane.parked and lane.solitary)
+            ]
             assert 0 <= space.memory == space.capacity.memory - sum(share.memory for share in kept)
             assert sorted([*space.gpus, *(gpu for s in kept for gpu in s.gpus)]) == list(space.capacity.gpus)
         assert scheduler.cluster.free_cores == sum(max(s.cores, 0) for s in scheduler.cluster.spaces.values())

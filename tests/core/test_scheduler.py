@@ -89,6 +89,24 @@ def test_brief_calls_made_one_at_a_time_stay_on_one_host():
     assert len(hosts) == 1
 
 
+@pytest.mark.parametrize("then", ["other work comes", "its worker dies", "its host is lost"])
+def test_a_resting_lane_gives_up_its_slot(then):
+    scheduler = scheduler_with(2, 2)
+    series = add(scheduler, 1, calls=True)
+    (batch,) = scheduler.dispatch(0)
+    scheduler.succeeded(batch, 1, 1e-5)
+    assert scheduler.cluster.free_cores == 3
+    if then == "its worker dies":
+        scheduler.worker_died(batch.lane, None, "crash")
+    elif then == "its host is lost":
+        scheduler.host_lost(batch.lane.host)
+    else:
+        series = add(scheduler, 0)
+    scheduler.add(series, 1000)
+    lanes = {order.lane for order in scheduler.dispatch(0)}
+    assert batch.lane not in lanes and len(lanes) == scheduler.cluster.slots
+
+
 def test_batches_grow_for_short_tasks_only():
     for seconds, batched in ((1e-6, True), (1.0, False)):
         scheduler = scheduler_with(1)
