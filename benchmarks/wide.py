@@ -261,9 +261,9 @@ def record_without_running(*words):
 
 def stored_run():
     for size in (100_000, 1_000_000):
-        Path("list.txt").write_text("".join(f"echo {i}\n" for i in range(size)))
+        Path(f"list{size}.txt").write_text("".join(f"echo {i}\n" for i in range(size)))
         run = f"run{size}"
-        words = ("run", "list.txt", "-j", "2", "-o", run, "--quiet")
+        words = ("run", f"list{size}.txt", "-j", "2", "-o", run, "--quiet")
         recorder = multiprocessing.get_context("fork").Process(target=record_without_running, args=words)
         recorder.start()
         recorder.join()

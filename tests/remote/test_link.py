@@ -154,7 +154,7 @@ def test_what_a_broken_express_pipe_loses_is_replayed(pair, fault):
     elif fault == "bytes are inserted":
         pipe = pair.agent._express
         pair.wait(lambda: pipe._frames or pipe._unwritten)
-        pipe._unwritten = bytes(pipe._unwritten) + b"inserted"
+        pipe._unwritten.append(b"inserted")
     else:
         connection.shutdown(socket.SHUT_RDWR)
     pair.wait(whole)

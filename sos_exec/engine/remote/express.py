@@ -50,7 +50,7 @@ class ExpressPipe:
         # A nonce is a count of frames: odd in one direction, even in the other.
         self._send_nonce, self._receive_nonce = (1, 0) if token else (0, 1)
         self._frames: deque[tuple[bytes, Bytes]] = deque()
-        self._unwritten: Bytes = token
+        self._unwritten: list[Bytes] = [token] if token else []
         self._buffer = memoryview(mmap.mmap(-1, _LONGEST + _READ_AHEAD, mmap.MAP_PRIVATE))  # paid for as used
         self._filled = self._frame_end = 0
         self.proven = not token  # the other end is known to be there
@@ -95,12 +95,16 @@ class ExpressPipe:
     def _seal(self, header: bytes, payload: Bytes) -> None:
         prefix = _LENGTH.pack(len(payload) + _TAG_SIZE) + header
         nonce = self._send_nonce.to_bytes(12, "little")
-        self._unwritten = prefix + self._cipher.encrypt(nonce, payload, prefix)
+        self._unwritten = [prefix, self._cipher.encrypt(nonce, payload, prefix)]
         self._send_nonce += 2
 
     def _write_some(self) -> None:
-        written = self._connection.send(self._unwritten, socket.MSG_NOSIGNAL)
-        self._unwritten = memoryview(self._unwritten)[written:] if written < len(self._unwritten) else b""
+        unwritten = self._unwritten
+        written = self._connection.sendmsg(unwritten, (), socket.MSG_NOSIGNAL)
+        while unwritten and written >= len(unwritten[0]):
+            written -= len(unwritten.pop(0))
+        if unwritten:
+            unwritten[0] = memoryview(unwritten[0])[written:]
 
     def _read(self) -> None:
         """Little beyond the frame at hand, since what is left over has to be moved to the buffer's start."""
