@@ -224,11 +224,8 @@ class Scheduler:
                 return
             need = shape.need
             room = Space.spare_room if passed else Space.room
-            while shape.series:
+            while shape.series and (choice := cluster.find(need, room, shape.tried_at)):
                 series = shape.series[0]
-                choice = cluster.find(need, room, shape.tried_at)
-                if not choice:
-                    break
                 solitary = series.solitary or series.next_history().alone
                 instructions.append(self._assign(shape, self.lanes.occupy(series, solitary, choice)))
                 if not passed and cluster.earmarked:

@@ -12,6 +12,7 @@ import time
 from sos_exec.engine.board import CURSOR, STOP, WorkerBoard
 from sos_exec.engine.channel import Channel
 from sos_exec.engine.direct import direct_call
+from sos_exec.engine.ignoring import ignoring
 from sos_exec.engine.task_environment import BLAS_THREAD_VARIABLES, TaskVariables, enter_host
 
 TYPE_CHECKING = False
@@ -160,10 +161,9 @@ class CommandRunner:
             for fd in streams:
                 os.close(fd)
             for suffix in ("out", "err")[: len(streams)] if log else ():
-                try:  # noqa: SIM105 - the name holds the pid, which is known only now
+                # The name holds the pid, which is known only now.
+                with ignoring(FileNotFoundError):  # the command has emptied its directory
                     os.rename(f"{log}.new.{suffix}", f"{log}.{self._pid}.{suffix}")
-                except FileNotFoundError:  # the command has emptied its directory
-                    pass
 
     def _pipe(self, stream: int) -> int:
         ours, theirs = os.pipe()

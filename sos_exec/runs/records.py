@@ -116,7 +116,7 @@ def decode_task(name: str, payload: bytes) -> Task:
 
 
 def decode_tasks(records: Sequence[tuple[bytes, bytes]]) -> Iterator[Task]:
-    """From keys and payloads, twice as quickly as one by one."""
+    """From keys and payloads, parsed in one call."""
     values = iter(json.loads(b"[%b]" % b",".join(itertools.chain.from_iterable(records))))
     return map(_task, values, values)
 
