@@ -9,6 +9,7 @@ from typing import Any
 
 from sos_exec.cli.options import given_options, refuse_meaningless
 from sos_exec.core.errors import InputError
+from sos_exec.engine.remote.relocate import moved_hosts, relocate
 from sos_exec.runs.control import has_jobs, read_history
 from sos_exec.runs.driver import drive
 from sos_exec.runs.kinds import Source, load_work, source_of
@@ -21,10 +22,8 @@ from sos_exec.views.progress import hand_over_terminal, open_display
 
 def choose_or_move(options: Options, with_input: bool = False) -> HostChoice:
     """The hosts to use. If the first is another machine, the command runs there instead and this exits."""
-    if "SOS_EXEC_MOVED_HOSTS" in os.environ:
-        from sos_exec.engine.remote.relocate import moved_hosts
-
-        return choose_hosts(["1"], os.environ)._replace(hosts=moved_hosts() or [])
+    if hosts := moved_hosts():
+        return choose_hosts(["1"], os.environ)._replace(hosts=hosts)
     choice = choose_hosts(options.hosts, os.environ)
     first, allocation = choice.hosts[0], choice.allocation
     if (
@@ -32,8 +31,6 @@ def choose_or_move(options: Options, with_input: bool = False) -> HostChoice:
         and not (allocation and allocation.find(first.name))
         and not starts_here(first, allocation, "ssh")
     ):
-        from sos_exec.engine.remote.relocate import relocate
-
         hand_over_terminal()
         sys.exit(
             relocate(choice.hosts, sys.argv[1:], pool_settings(options, choice, os.getcwd()), with_input)

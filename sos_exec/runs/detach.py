@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 
+from sos_exec.engine.remote import relocate
 from sos_exec.runs.store import Run, private, storing
 
 
@@ -24,6 +25,7 @@ def detach(run: Run) -> Callable[[], None]:
     if not child:
         os.setsid()
         os.close(listen)
+        relocate.receipts = None  # its output goes to the log
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from sos_exec.core.errors import SosExecError, StorageError
+from sos_exec.engine.remote.relocate import output_has_arrived
 from sos_exec.runs.output import PieceReader
 from sos_exec.runs.records import STDERR, STDOUT, Piece
 from sos_exec.runs.work import Display
@@ -72,7 +73,10 @@ class Printer:
                         self._display.clear()
                     self._write_queued()
                 if closing:
-                    return self._end_line()
+                    self._end_line()
+                    if not output_has_arrived():
+                        self._on_error("pipe")
+                    return
                 if not self._mid_line:
                     with contextlib.suppress(OSError):  # a terminal that has gone is no reason to stop
                         self._draw()

@@ -12,8 +12,10 @@ from collections.abc import Callable
 from sos_exec.core.resources import Capacity
 from sos_exec.core.scheduler import Scheduler
 from sos_exec.engine.commands import Outcome
+from sos_exec.engine.remote.relocate import output_has_arrived
 from sos_exec.runs.recording import Launch, Recording
 from sos_exec.runs.records import SINGLE_TASK, Piece
+from sos_exec.runs.stopping import Stopped
 
 _NAME = "1"
 _COUNT_EVERY = 2.0  # seconds: a day of a busy program adds a few megabytes to its journal
@@ -54,11 +56,14 @@ class ProgramRecording(Recording):
             options=(self.options.resources, self.options.policy),
             watch=self._watch,
         )
-        self.stopper.wake = lambda: None
         if sys.stdout and not sys.stdout.closed:
             sys.stdout.flush()
         if os.getpid() != pid:  # the program has forked, and this child has no part in the record
             os._exit(status)
+        if not (self.stop_reason or output_has_arrived()):  # a success is not run again, so it would be lost
+            self.stop("pipe")
+            raise Stopped
+        self.stopper.wake = lambda: None
         self._count_calls()
         usage = resource.getrusage(resource.RUSAGE_SELF)
         cause = "killed" if self.stop_reason else "exit"

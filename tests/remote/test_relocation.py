@@ -9,13 +9,20 @@ import struct
 import subprocess
 import termios
 
+import psutil
 import pytest
 
-from tests.remote.support import QUICK, both_launchers, lines_of, prepend, write_list
+from tests.remote.support import QUICK, both_launchers, lines_of, prepend, run_id, write_list
 from tests.support.processes import wait_until
 from tests.support.shell import BIN
 
 LASTING = "trap 'echo told >> told; exit' TERM; hostname >> started; sleep 600 & wait"
+
+
+def signal_all(relay, number):
+    """The test host's own wrapper cannot pass on SIGSTOP."""
+    for process in psutil.Process(relay.pid).children(recursive=True):
+        process.send_signal(number)
 
 
 @both_launchers
@@ -63,6 +70,31 @@ def test_a_run_whose_relay_is_cut_off_stops_by_itself(private_cluster, tmp_path)
     cluster.crash("node1")
     wait_until((tmp_path / "told").exists)
     cluster.assert_idle("node2", timeout=30)
+
+
+def test_a_relay_that_was_suspended_for_too_long_says_why_the_run_stopped(cluster, tmp_path):
+    relay = cluster.head.start_sos("run", write_list(tmp_path, LASTING), "-j", "node2:1", env=QUICK)
+    wait_until((tmp_path / "started").exists)
+    signal_all(relay, signal.SIGSTOP)
+    wait_until((tmp_path / "told").exists)
+    signal_all(relay, signal.SIGCONT)
+    assert "node2: it heard nothing from this machine" in relay.communicate(timeout=30)[1]
+    assert relay.returncode == 3
+
+
+@pytest.mark.parametrize("file", ["list.txt", "program.py"])
+def test_output_that_never_arrived_is_printed_by_resume(cluster, tmp_path, home, file):
+    work = "touch started; until [ -e go ]; do sleep 0.05; done; echo result; touch printed"
+    write_list(tmp_path, work)
+    (tmp_path / "program.py").write_text(f"import os\nif __name__ == '__main__':\n    os.system({work!r})")
+    relay = cluster.head.start_sos("run", file, "-j", "node2:1", env=QUICK)
+    wait_until((tmp_path / "started").exists)
+    signal_all(relay, signal.SIGSTOP)
+    (tmp_path / "go").touch()
+    wait_until((tmp_path / "printed").exists)
+    cluster.assert_idle("node2", timeout=30)
+    signal_all(relay, signal.SIGKILL)
+    assert cluster.head.sos("resume", run_id(home), "-j", "node2:1").stdout == "result\n"
 
 
 def test_losing_the_first_host_is_status_3(private_cluster, tmp_path):

@@ -86,15 +86,17 @@ class Relay:
             for kind, data in frames.read_frames(output):
                 if kind == frames.EXIT:
                     return int(data)
+                if kind == frames.GAVE_UP:
+                    raise HostError(
+                        f"{self._name}: it heard nothing from this machine for {self._timing.reassign:g} s, "
+                        "and stopped the run.\nResume it with --detach, so that it needs no relay."
+                    )
                 if kind == frames.CREDIT:
                     self._credits.release()
-                    continue
-                try:
-                    write_all(kind, data)
-                except BrokenPipeError:  # as after `| head`: the command is to find out in the usual way
-                    far.send(frames.CLOSED, b"%d" % kind)
-                except OSError as error:
-                    raise StorageError(f"cannot write the output: {error.strerror}") from None
+                elif kind == frames.RECEIPT:
+                    far.send(frames.RECEIPT)
+                else:
+                    _print(kind, data, far)
         return None
 
     @contextlib.contextmanager
@@ -135,6 +137,15 @@ class Relay:
         with open(fd, "rb", buffering=0) as errors:
             while data := errors.read(frames.CHUNK):
                 self._printed = (self._printed + data)[-8192:]
+
+
+def _print(stream: int, data: bytes, far: FrameWriter) -> None:
+    try:
+        write_all(stream, data)
+    except BrokenPipeError:  # as after `| head`: the command is to find out in the usual way
+        far.send(frames.CLOSED, b"%d" % stream)
+    except OSError as error:
+        raise StorageError(f"cannot write the output: {error.strerror}") from None
 
 
 def _is_loopback(host: Host) -> bool:

@@ -10,6 +10,7 @@ from sos_exec.engine.settings import Settings
 from sos_exec.hosts.host import Host
 
 HOSTS_VARIABLE = "SOS_EXEC_MOVED_HOSTS"
+receipts: int | None = None  # in a command that has been moved here: a socket to the process above it
 
 
 def relocate(hosts: Sequence[Host], argv: Sequence[str], settings: Settings, with_input: bool) -> int:
@@ -27,3 +28,11 @@ def moved_hosts() -> list[Host] | None:
     """In a command that has been moved here, the hosts as they were read where it was typed. Ask once."""
     text = os.environ.pop(HOSTS_VARIABLE, None)
     return None if text is None else [Host._make(values) for values in marshal.loads(bytes.fromhex(text))]
+
+
+def output_has_arrived() -> bool:
+    """Wait until all that this command has printed is out where it was typed. False if it never will be."""
+    try:
+        return receipts is None or bool(os.write(receipts, b"?") and os.read(receipts, 1))
+    except OSError:
+        return False

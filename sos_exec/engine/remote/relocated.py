@@ -9,15 +9,15 @@ import queue
 import runpy
 import select
 import signal
+import socket
 import sys
 import termios
 import time
 import tty
 
-from sos_exec.engine.remote import frames
+from sos_exec.engine.remote import frames, relocate
 from sos_exec.engine.remote.environment import portable_environment
 from sos_exec.engine.remote.frames import FrameWriter, in_background, write_all
-from sos_exec.engine.remote.relocate import HOSTS_VARIABLE
 from sos_exec.engine.remote.ticket import STDIN_FD, STDOUT_FD, encode_ticket, read_ticket
 from sos_exec.engine.remote.timing import STOP_GRACE, Timing
 from sos_exec.hosts.host import Host
@@ -38,17 +38,20 @@ def main() -> None:
     if terminal:
         tty.setraw(terminal[1])  # the real terminal does the translating
         fcntl.ioctl(terminal[0], termios.TIOCSWINSZ, size)
+    receipts, asking = socket.socketpair()
     pid = os.fork()
     if not pid:
         os.setpgid(0, 0)
+        receipts.close()
+        relocate.receipts = asking.detach()
         for target, fd in {frames.STDIN: command_stdin, **theirs}.items():
             os.dup2(fd, target)
         for fd in {command_stdin, feed, *ours.values(), *theirs.values(), STDIN_FD, STDOUT_FD}:
             os.close(fd)
         return _run_command(argv, [Host._make(host) for host in hosts], environment)
-    for fd in {command_stdin, *theirs.values()}:
+    for fd in {command_stdin, asking.detach(), *theirs.values()}:
         os.close(fd)
-    _Attendant(pid, feed, {fd: stream for stream, fd in ours.items()}, Timing(fence)).serve()
+    _Attendant(pid, feed, {fd: stream for stream, fd in ours.items()}, receipts, Timing(fence)).serve()
     os._exit(0)
 
 
@@ -63,30 +66,35 @@ def _run_command(argv: list[str], hosts: list[Host], environment: dict[str, str]
     first = hosts[0]._replace(user=None, workdir=hosts[0].workdir and os.getcwd())
     if not is_local(first):  # an alias that only the user's ssh_config knows
         first = first._replace(name=os.uname().nodename)
-    os.environ[HOSTS_VARIABLE] = encode_ticket(tuple(map(tuple, [first, *hosts[1:]])))
+    os.environ[relocate.HOSTS_VARIABLE] = encode_ticket(tuple(map(tuple, [first, *hosts[1:]])))
     sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115 - the old ones knew other files
     sys.argv = ["sos-exec", *argv]
     runpy.run_module("sos_exec", run_name="__main__")
 
 
 class _Attendant:
-    def __init__(self, pid: int, feed: int, outputs: dict[int, int], timing: Timing) -> None:
+    def __init__(
+        self, pid: int, feed: int, outputs: dict[int, int], receipts: socket.socket, timing: Timing
+    ) -> None:
         self._pid, self._feed, self._outputs, self._timing = pid, feed, outputs, timing
+        self._receipts = receipts
         self._near = FrameWriter(STDOUT_FD)
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._unwanted: set[int] = set()
         self._heard = time.monotonic()
-        self._exited = False
+        self._exited = self._fell_silent = False
 
     def serve(self) -> None:
         write_all(STDOUT_FD, frames.READY_MARK)
         for job in (self._listen, self._feed_input, self._watch_silence):
             in_background(job)
-        copiers = [in_background(self._copy_output, *output) for output in self._outputs.items()]
+        copier = in_background(self._copy_output)
         code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         self._exited = True
-        for copier in copiers:
-            copier.join()
+        self._receipts.shutdown(socket.SHUT_RDWR)  # a fork that has detached holds the other end
+        copier.join()
+        if code and self._fell_silent:
+            self._near.send(frames.GAVE_UP)
         self._near.send(frames.EXIT, b"%d" % (code if code >= 0 else 128 - code))
 
     def _listen(self) -> None:
@@ -97,6 +105,9 @@ class _Attendant:
                     self._input.put(data)
                 elif kind == frames.SIGNAL:
                     self._signal(int(data))
+                elif kind == frames.RECEIPT:
+                    with contextlib.suppress(BrokenPipeError):  # it has stopped waiting
+                        self._receipts.send(b"!")
                 elif kind == frames.CLOSED:
                     self._unwanted.add(int(data))
                 elif kind == frames.RESIZE:
@@ -108,6 +119,7 @@ class _Attendant:
     def _watch_silence(self) -> None:
         while (left := self._heard + self._timing.reassign - time.monotonic()) > 0:
             time.sleep(left)
+        self._fell_silent = True
         self._give_up()
 
     def _give_up(self) -> None:
@@ -128,15 +140,28 @@ class _Attendant:
                 self._near.send(frames.CREDIT)
         os.close(self._feed)
 
-    def _copy_output(self, fd: int, stream: int) -> None:
-        with contextlib.suppress(OSError):  # how a terminal says that it is closed
-            while stream not in self._unwanted:
-                exited = self._exited
-                if not select.select([fd], [], [], _LAST_OUTPUT if exited else 0.5)[0]:
-                    if exited:
-                        break
-                elif data := os.read(fd, frames.CHUNK):
-                    self._near.send(stream, data)
+    def _copy_output(self) -> None:
+        sources = {**self._outputs, self._receipts.fileno(): frames.RECEIPT}
+        wants_receipt = False
+        while sources:
+            exited = self._exited
+            ready = select.select(
+                [*sources], [], [], 0 if wants_receipt else _LAST_OUTPUT if exited else 0.5
+            )[0]
+            if not ready and wants_receipt:  # all that was printed before it asked is on its way
+                wants_receipt = False
+                self._near.send(frames.RECEIPT)
+            elif not ready and exited:
+                return
+            for fd in ready:
+                data = b""
+                if sources[fd] not in self._unwanted:
+                    with contextlib.suppress(OSError):  # how a terminal says that it is closed
+                        data = os.read(fd, frames.CHUNK)
+                if not data:
+                    if sources.pop(fd) != frames.RECEIPT:
+                        os.close(fd)
+                elif sources[fd] == frames.RECEIPT:
+                    wants_receipt = True
                 else:
-                    break
-        os.close(fd)
+                    self._near.send(sources[fd], data)
