@@ -60,6 +60,17 @@ def fan_out(count):
     return sum(futures.map(abs, range(count)))
 
 
+def fan_out_a_closure(count):
+    weights = list(range(100_000))
+    return sum(futures.map(lambda i: weights[i], range(count)))
+
+
+@functools.cache
+def random_rows(count):
+    """Made once: that takes as long as the map that is to be timed."""
+    return numpy.random.default_rng(0).random((count, 50_000))
+
+
 def reduce_in_halves(count):
     return futures.mapReduce(abs, operator.add, range(count))
 
@@ -110,7 +121,7 @@ def submit_of_one_400_kb_array(pool, n):
 
 @case(50, standard=True)
 def map_of_400_kb_arrays(pool, n):
-    drain(pool.map(numpy.negative, numpy.random.default_rng(0).random((n, 50_000))), n)
+    drain(pool.map(numpy.negative, random_rows(n)), n)
 
 
 @case(5_000, standard=True)
@@ -170,6 +181,11 @@ def streamed_map(pool, n):
 @case(10_000)
 def map_inside_a_task(pool, n):
     assert pool.submit(fan_out, n).result() == sum(range(n))
+
+
+@case(10_000)
+def map_of_a_large_closure_inside_a_task(pool, n):
+    assert pool.submit(fan_out_a_closure, n).result() == sum(range(n))
 
 
 @case(2_000)

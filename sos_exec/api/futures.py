@@ -49,7 +49,9 @@ def submit(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Returns a future. A task that waits for one gives up its slot meanwhile."""
     if context.runner:
         future = TaskFuture()
-        future.start(context.runner, func, args, kwargs)
+        future.pack(context.runner, func, args, kwargs)
+        if not future.ended:
+            context.runner.switcher.submit([future])
         return future
     from sos_exec.api import origin
 
@@ -133,11 +135,18 @@ def shutdown(wait: bool = True) -> None:
 
 
 def _submit_each(runner: CallRunner, function: Any, iterables: Iterable[Iterable[Any]]) -> list[TaskFuture]:
-    futures, packed_function = [], None
-    for args in zip(*iterables, strict=False):
-        futures.append(TaskFuture())
-        packed_function = futures[-1].start(runner, function, args, {}, packed_function)
-    return futures
+    """In groups that double, so that work starts at once and the function is seldom repeated."""
+    futures: list[TaskFuture] = []
+    items, packed_function = zip(*iterables, strict=False), None
+    while True:
+        first = len(futures)
+        for args in itertools.islice(items, first + 1):
+            futures.append(TaskFuture())
+            packed_function = futures[-1].pack(runner, function, args, {}, packed_function)
+        if sound := [future for future in futures[first:] if not future.ended]:
+            runner.switcher.submit(sound)
+        if len(futures) <= 2 * first:
+            return futures
 
 
 def _deadline(timeout: float | None) -> float | None:

@@ -6,7 +6,8 @@ import _weakref
 import mmap
 import os
 
-DESCRIPTOR_BUDGET = 128  # further blobs are kept as mappings, and copied when they are passed on
+DESCRIPTOR_BUDGET = 128  # of the numbers below _HIGH, which `select` and old libraries depend on
+_HIGH = 1024
 _MAPPING_BUDGET = 20_000  # a process may have 65,530 in all; past this we copy
 _descriptors: set[int] = set()
 _mappings: set[object] = set()
@@ -28,14 +29,15 @@ class Blob:
 
     def __init__(self, fd: int) -> None:
         self.size = os.fstat(fd).st_size
-        self._fd = -1
+        self._fd = fd
         self._mapping: memoryview | None = None
-        if len(_descriptors) < DESCRIPTOR_BUDGET:
-            self._fd = fd
-            _descriptors.add(fd)
-        else:
-            self._mapping = _map(fd, self.size)
+        if len(_descriptors) >= DESCRIPTOR_BUDGET:
+            self._fd = _high_duplicate(fd)
+            if self._fd < 0:  # so it will be copied whenever it is passed on
+                self._mapping = _map(fd, self.size)
             os.close(fd)
+        if self._fd >= 0:
+            _descriptors.add(self._fd)
 
     def view(self) -> memoryview:
         """Read-only, and valid after the blob has gone."""
@@ -82,6 +84,22 @@ class BlobWriter:
     def __del__(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
+
+
+def _high_duplicate(fd: int) -> int:
+    """-1 once blobs have an eighth of what the hard limit allows above _HIGH."""
+    import fcntl
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if len(_descriptors) - DESCRIPTOR_BUDGET >= (hard - _HIGH) // 8:
+        return -1
+    if soft < (wanted := _HIGH + 2 * len(_descriptors)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+    try:
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _HIGH)
+    except OSError:  # the user's program has them all
+        return -1
 
 
 def _map(fd: int, size: int) -> memoryview:

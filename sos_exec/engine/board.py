@@ -29,6 +29,9 @@ TRAY_START = 1 << 16  # a multiple of any page size
 TRAY_SIZE = 1 << 19
 _NURSERY_START = TRAY_START + TRAY_SIZE
 _CELL = struct.Struct("q")
+# Heads a call in the nursery: the size of what follows, negative if it is void; that of its own arguments;
+# how far on its function lies; and that function's size. Calls pushed together share the first one's.
+_RECORD = struct.Struct("4q")
 _STEAL_BYTES = 1 << 20
 
 
@@ -61,18 +64,25 @@ class WorkerBoard:
         with self._lock:
             return ticket >= self.cells[cell]
 
-    def push(self, record: bytes) -> tuple[int, bool]:
-        """Returns the record's place, and whether the agent has yet to hear that there is any to take."""
-        cells = self.cells
+    def push(self, function: bytes, calls: list[bytes]) -> tuple[list[int], bool]:
+        """Returns the calls' places, and whether the agent has yet to hear that there are any to take."""
+        records, offsets, cells = bytearray(), [], self.cells
+        function_at, attached = _RECORD.size + len(calls[0]), function
+        for call in calls:
+            offsets.append(at := len(records))
+            records += _RECORD.pack(len(call) + len(attached), len(call), function_at - at, len(function))
+            records += call
+            records += attached
+            attached = b""
         with self._lock:
-            place = cells[NURSERY_TOP]
-            data = memoryview(_CELL.pack(len(record)) + record)
-            written = 0
-            while written < len(data):
-                written += os.pwrite(self._fd, data[written:], _NURSERY_START + place + written)
-            cells[NURSERY_TOP] = place + written
+            start, written = cells[NURSERY_TOP], 0
+            while written < len(records):
+                written += os.pwrite(
+                    self._fd, memoryview(records)[written:], _NURSERY_START + start + written
+                )
+            cells[NURSERY_TOP] = start + written
             news, cells[OFFERED] = not cells[OFFERED], 1
-        return place, news
+        return [start + offset for offset in offsets], news
 
     def void(self, place: int) -> bool:
         """Mark a record so that the agent passes over it, unless it has been taken."""
@@ -135,22 +145,25 @@ class AgentBoard:
     def read_tray(self) -> bytes:
         return os.pread(self.fd, TRAY_SIZE, TRAY_START)
 
-    def steal(self, *, everything: bool) -> tuple[list[bytes], bool]:
-        """The older half of the nursery, and whether more remains."""
-        records = []
+    def steal(self, *, everything: bool) -> tuple[list[tuple[bytes, list[bytes]]], bool]:
+        """The older half of the nursery, as functions with their calls, and whether more remains."""
+        taken: dict[int, tuple[bytes, list[bytes]]] = {}
         with self._lock:
             head, top = self[NURSERY_HEAD], self[NURSERY_TOP]
             goal = top if everything else head + min((top - head + 1) // 2, _STEAL_BYTES)
             with open(self.fd, "rb", closefd=False) as nursery:
-                nursery.seek(_NURSERY_START + head)
                 while head < goal:
-                    (size,) = _CELL.unpack(nursery.read(_CELL.size))
-                    record = nursery.read(abs(size))
-                    head += _CELL.size + len(record)
+                    nursery.seek(_NURSERY_START + head)
+                    size, call_size, distance, function_size = _RECORD.unpack(nursery.read(_RECORD.size))
                     if size > 0:
-                        records.append(record)
+                        call, place = nursery.read(call_size), head + distance
+                        if place not in taken:
+                            nursery.seek(_NURSERY_START + place)
+                            taken[place] = nursery.read(function_size), []
+                        taken[place][1].append(call)
+                    head += _RECORD.size + abs(size)
             self[NURSERY_HEAD], self[OFFERED] = head, head < top
-        return records, head < top
+        return list(taken.values()), head < top
 
     def close(self) -> None:
         os.close(self.fd)

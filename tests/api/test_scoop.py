@@ -226,3 +226,26 @@ def test_the_examples(anywhere):
         sum(itertools.compress(values, c)) for c in choices if sum(itertools.compress(weights, c)) <= 45
     )
     assert shell.sos("run", EXAMPLES / "knapsack_deap.py", "-j", *hosts).stdout == f"best value: {best}\n"
+
+
+def test_a_map_inside_a_task_holds_its_closure_once_and_keeps_calls_apart(anywhere):
+    anywhere.python("""
+        import resource, threading
+        from sos_exec import Executor, futures
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 20, 100 << 20))  # shared memory counts as a file
+        def fan_out():
+            table, seen = list(range(200_000)), []
+            class Tally:
+                calls = 0
+            def count(_):
+                Tally.calls += 1
+                return Tally.calls
+            assert list(futures.map(lambda i: table[i], range(5000))) == table[:5000]
+            assert set(futures.map(lambda i: seen.append(i) or len(seen), range(100))) == {1}
+            assert set(futures.map(count, range(100))) == {1}
+            results = futures.map(abs, [-1, threading.Lock(), -3])
+            assert next(results) == 1
+            next(results)
+        with Executor(HOSTS) as pool:
+            assert "cannot pickle" in str(pool.submit(fan_out).exception())
+    """)

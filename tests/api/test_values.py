@@ -1,5 +1,7 @@
 """What a call sees, and what comes back."""
 
+import pytest
+
 
 def test_the_scripts_own_classes_come_back_untouched(anywhere):
     anywhere.python("""
@@ -129,20 +131,23 @@ def test_put_shares_one_copy_and_frees_it(anywhere):
     """)
 
 
-def test_large_values_are_private_and_need_no_descriptor_each(anywhere):
-    anywhere.python("""
+@pytest.mark.parametrize("hard_limit", [256, 4096])
+def test_large_values_are_private_and_leave_the_program_its_descriptors(anywhere, hard_limit):
+    anywhere.python(f"""
         import resource, numpy
         from sos_exec import Executor
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, {hard_limit}))
         def double(array):
             array *= 2
             return array
         with Executor(HOSTS) as pool:
-            array = numpy.asfortranarray(numpy.ones((100, 100)))
-            futures = [pool.submit(double, array) for _ in range(400)]
+            held = [pool.put(bytes(200_000)) for _ in range(700)]
+            assert os.open(".", os.O_RDONLY) < 256
+            array = numpy.asfortranarray(numpy.ones((200, 100)))
+            futures = [pool.submit(double, array * (n // 2)) for n in range(400)]
             results = [future.result() for future in futures]
             results[0] += 1
-            assert [result.sum() for result in results] == [30_000] + [20_000] * 399
+            assert [result.mean() for result in results] == [1] + [n // 2 * 2 for n in range(1, 400)]
             text = os.urandom(3_000_000)
             assert pool.submit(bytes.hex, text).result() == text.hex()
             sizes = [400_000, 700_000, 5_000_000] * 3

@@ -110,6 +110,20 @@ def test_a_short_outage_costs_nothing(private_cluster, tmp_path):
     assert lines_of(tmp_path / "started") == ["1"]
 
 
+def test_the_master_closes_a_connection_that_an_agent_gave_up(private_cluster, tmp_path):
+    cluster = private_cluster
+    words = ("run", write_list(tmp_path, "touch started; sleep 600"), "-j", "node1:0", "node2:1")
+    run = cluster.head.start_sos(*words, env=QUICK)
+    wait_until((tmp_path / "started").exists)
+    peers = "ss -Htn state established 'not dport = :22' | awk '{print $4}'"
+    [abandoned] = cluster.head.run(peers).stdout.split()
+    cluster.cut("node2")
+    wait_until(lambda: not is_linked(cluster, "node2"))
+    cluster.heal("node2")
+    wait_until(lambda: abandoned not in cluster.head.run(peers).stdout.split())
+    assert run.poll() is None
+
+
 def test_losing_every_host_is_status_3_and_the_run_resumes(private_cluster, tmp_path, home):
     cluster = private_cluster
     commands = write_list(

@@ -27,7 +27,7 @@ class Pair:
     def __init__(self, stack):
         self.stack, self.loop = stack, Loop()
         stack.callback(self.loop.close)
-        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo", express_pipes=1)))
+        self.hub = stack.enter_context(contextlib.closing(Hub(self.loop, "lo", express_pipes=1, fence=600)))
         self.at_master, self.at_agent = [], []
         self.master = MasterLink(self.hub, self.keep(self.at_master), pytest.fail, pytest.fail)
         self.master.route = "127.0.0.1"

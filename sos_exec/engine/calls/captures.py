@@ -33,6 +33,7 @@ class Captures:
     def __init__(self, root: Any) -> None:
         self.checks: list[Check] = []
         self.reusable = self.frozen = True
+        self.has_classes = False  # a call may set their attributes
         self._unseen = [root]
         seen: dict[int, Any] = {}
         while self._unseen and self.reusable:
@@ -88,6 +89,7 @@ class Captures:
         )
 
     def _visit_class(self, cls: type) -> bool:
+        self.has_classes = True
         self._unseen += cls.__bases__
         # Python's own bookkeeping, such as __annotations__ or an enum's _member_map_, is not user state.
         own = [name for name, value in vars(cls).items() if callable(value) or not name[0] == name[-1] == "_"]

@@ -51,7 +51,7 @@ class ChildFuture:
     _result: Any = None
     _exception: BaseException | None = None
 
-    def start(
+    def pack(
         self,
         runner: CallRunner,
         function: Any,
@@ -66,8 +66,6 @@ class ChildFuture:
             self.call = packed_function, args if not kwargs and is_plain(args) else _pack((args, kwargs))
         except Exception as error:
             self.ended, self._exception = True, error
-        else:
-            runner.switcher.submit(self)
         return packed_function
 
     def run(self) -> None:
@@ -166,4 +164,7 @@ def _pack_function(function: Any) -> tuple[list[Any], bool]:
             _by_name[function] = ([dumps(function, 5)], True)
         if function in _by_name:
             return _by_name[function]
-    return _pack(function), False
+    from sos_exec.engine.calls.captures import Captures
+
+    captures = Captures(function)
+    return _pack(function), captures.reusable and not captures.has_classes

@@ -16,6 +16,7 @@ from sos_exec.engine.master import Master
 from sos_exec.engine.source import Failure, Source, Stored
 
 BATCH_BYTES = 1 << 20
+Records = list[tuple[bytes, list[bytes]]]  # functions, each with its calls
 
 
 class Children(Source):
@@ -28,10 +29,15 @@ class Children(Source):
         self._master = master
         self._calls: dict[int, tuple[int, Any]] = {}
 
-    def extend(self, records: list[bytes]) -> None:
-        self._calls.update(enumerate(map(marshal.loads, records), self.series.size))
-        self.series.largest_batch = max(1, BATCH_BYTES // max(map(len, records)))
-        self._master.add(self, len(records))
+    def extend(self, records: Records) -> None:
+        taken, largest = [], 1
+        for marshalled, calls in records:
+            function = marshal.loads(marshalled)  # one object, so a batch's message holds it once
+            taken += [(child, (function, arguments)) for child, arguments in map(marshal.loads, calls)]
+            largest = max(largest, max(map(len, calls)) + len(marshalled) // len(calls))
+        self._calls.update(enumerate(taken, self.series.size))
+        self.series.largest_batch = max(1, BATCH_BYTES // largest)
+        self._master.add(self, len(taken))
 
     def disown(self, children: set[int]) -> None:
         """Their parent has failed, so those that have not started fail in place of running."""
@@ -86,7 +92,7 @@ class Families:
         if lane := self._scheduler.lanes.by_id.get(id):
             self._scheduler.offered(lane)
 
-    def _on_stolen(self, blobs: Sequence[Blob], id: int, records: list[bytes], more: bool) -> None:
+    def _on_stolen(self, blobs: Sequence[Blob], id: int, records: Records, more: bool) -> None:
         self._scheduler.answered(id)
         lane = self._scheduler.lanes.by_id.get(id)
         if lane and records:

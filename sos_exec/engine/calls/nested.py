@@ -24,7 +24,7 @@ from sos_exec.engine.channel import Channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from sos_exec.engine.calls.child_future import ChildFuture
@@ -134,13 +134,17 @@ class Switcher:
             self._awake[family.tray.batch] = family
         return family
 
-    def submit(self, child: ChildFuture) -> None:
-        family = child.family = self.current_family()
-        number = child.id = next(self._numbers)
-        self._children[number] = family.pending[number] = child
-        place, news = self._board.push(marshal.dumps((number, child.call)))
+    def submit(self, children: Sequence[ChildFuture]) -> None:
+        """They all call one function."""
+        family, calls = self.current_family(), []
+        for child in children:
+            child.family, child.id = family, (number := next(self._numbers))
+            self._children[number] = family.pending[number] = child
+            calls.append(marshal.dumps((number, child.call[1])))
+        places, news = self._board.push(marshal.dumps(children[0].call[0]), calls)
         if not family.solitary:
-            self._nursery[number] = (place, child)
+            for place, child in zip(places, children, strict=True):
+                self._nursery[child.id] = (place, child)
         if news:
             self._channel.send(("offer",))
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from sos_exec.engine.task_environment import Grant
 
-_CACHED_FUNCTIONS = 256
+_CACHED_FUNCTIONS, _CACHED_BYTES = 256, 64 << 20
 
 
 def serve(channel: Channel, board: WorkerBoard) -> None:
@@ -42,6 +42,7 @@ class CallRunner:
         self.host = ""
         self._channel, self._board = channel, board
         self._functions: dict[Any, tuple[Callable[..., Any], set[int]]] = {}  # with the values each holds
+        self._cached_bytes = 0
         self._constants: dict[str, Callable[[], Any]] = {}
         self._constant_values: dict[str, Any] = {}
         self._reaper = Reaper()
@@ -146,14 +147,16 @@ class CallRunner:
         if len(packed) > 1:
             key = (key, packed[1])
             packing.define(packed[2])
-        entry = self._functions.get(key)
+        entry = self._functions.pop(key, None)
         if entry is None:
-            if len(self._functions) >= _CACHED_FUNCTIONS:
-                self._functions.clear()
+            if len(self._functions) >= _CACHED_FUNCTIONS or self._cached_bytes > _CACHED_BYTES:
+                self._functions, self._cached_bytes = {}, 0
+            self._cached_bytes += len(packed[0] or b"")
             packing.handles_loaded.clear()
             loaded = unpack(packed)
             parts = [value for value, _, _ in packed[1]] if len(packed) > 1 else []
-            entry = self._functions[key] = loaded, packing.handles_loaded.union(parts)
+            entry = loaded, packing.handles_loaded.union(parts)
+        self._functions[key] = entry  # under this very key, which the next call need not compare byte by byte
         return entry[0]
 
     def _on_fork(self) -> None:

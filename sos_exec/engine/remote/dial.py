@@ -31,6 +31,7 @@ class Line:
         self.on_frame: Callable[[bytes], None] = lambda frame: None
         timing = Timing(ticket.fence)
         timeout = timing.heartbeat_timeout(address == TUNNEL)
+        ping = timing.ping(address == TUNNEL)
         self.blind_time = timing.heartbeat + timeout  # how long a dead connection may still look alive
         dealer = Socket(
             context,
@@ -40,10 +41,10 @@ class Line:
             ZAP_DOMAIN=b"sos-exec",
             MAXMSGSIZE=2 * CUT,
             IPV6=int(":" in address),
-            HEARTBEAT_IVL=int(timing.heartbeat * 1000),
+            HEARTBEAT_IVL=int(ping * 1000),
             HEARTBEAT_TIMEOUT=int(timeout * 1000),
-            HEARTBEAT_TTL=int(self.blind_time * 1000),  # has the master drop its side too
-            # libzmq neither sends nor times a heartbeat while a write is blocked, so TCP has to give up.
+            HEARTBEAT_TTL=int((ping + timeout) * 1000),  # has the master drop its side too
+            # Times our beats, and a blocked write, during which libzmq neither sends nor times a ping.
             TCP_MAXRT=int(timeout * 1000),
             CONNECT_TIMEOUT=1500,  # TCP's own retries soon come too far apart for a short outage
         )

@@ -69,7 +69,7 @@ class Fleet:
         express_pipes = _reserve_descriptors(len(self.members))
         if self.settings.needs_shared_directory:
             self.shared_directory = SharedDirectory(self.settings.directory)
-        self.hub = Hub(self.loop, self.settings.interface, express_pipes)
+        self.hub = Hub(self.loop, self.settings.interface, express_pipes, self.timing.fence)
         self._tick()
         for member in self.members.values():
             self.queue_login(member)

@@ -34,7 +34,7 @@ _BYTES_MEANWHILE, _HOLD_SECONDS = 2 * CUT, 2.0
 
 
 class Hub:
-    def __init__(self, loop: Loop, interface: str | None, express_pipes: int) -> None:
+    def __init__(self, loop: Loop, interface: str | None, express_pipes: int, fence: float) -> None:
         self.loop = loop
         self.express_pipes_left = express_pipes  # there are descriptors for this many more
         self.addresses = own_addresses(interface)
@@ -58,6 +58,10 @@ class Hub:
             CURVE_SECRETKEY=self.keys.master_secret,
             CURVE_SERVERKEY=self.keys.agent_public,
             MAXMSGSIZE=2 * CUT,  # also before the handshake: a stranger cannot make us allocate more
+            # Or each outage would leave us a descriptor for the connection that the agent gave up.
+            TCP_KEEPALIVE=1,
+            TCP_KEEPALIVE_IDLE=int(fence),
+            TCP_KEEPALIVE_INTVL=int(fence),
             USE_FD=listener.detach(),
         )
         router.bind(f"tcp://*:{self.port}")

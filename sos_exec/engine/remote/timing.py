@@ -6,7 +6,10 @@ An agent counts from the last moment at which it knows that its words still reac
     1.25  it sends SIGKILL
     1.30  if it is itself stuck or stopped, the kernel kills it, and its keeper does both by 1.55
 
-The master counts from the agent's last word, at most 0.25 before that moment, and gives the tasks away at 2.
+The master counts from the agent's last word, at most 0.125 before that moment, and gives the tasks away at 2.
+
+The agent knows that moment from TCP, which drops a connection whose beats go unacknowledged. Where TCP is
+misled, as by a proxy, ZeroMQ's rarer pings show it at most 0.25 later, and the tasks are still gone by 1.8.
 """
 
 from __future__ import annotations
@@ -62,6 +65,10 @@ class Timing:
     def start_limit(self) -> float:
         """For a login, a prolog and Python's start together: shared file systems can be very slow."""
         return self.fence * 6
+
+    def ping(self, tunnelled: bool) -> float:
+        """Beats come together, but each of ZeroMQ's pings wakes the master. A tunnel has only these."""
+        return self.heartbeat * (1 if tunnelled else 3)
 
     def heartbeat_timeout(self, tunnelled: bool) -> float:
         """A direct connection is given up early and made again. A tunnel has only the one."""

@@ -44,7 +44,6 @@ class Uplink(Link):
         )  # our words are known to have reached the master's host until then
         self._fence_timer = loop.call_later(ticket.fence, self._check_fence)
         self._checked_at = self._reached_at
-        self._beats = 0
         self._probe: socket.socket | None = None
         self._switch = _DeadMansSwitch()
         line.on_frame, line.on_event = self._on_frame, self._on_event
@@ -127,13 +126,12 @@ class Uplink(Link):
 
     def _beat(self) -> None:
         self._check_fence()
-        self._beats += 1
-        self.stream.acknowledge(only_if_owed=self._beats % 2 == 1)  # doubles as our sign of life
+        self.stream.acknowledge()  # doubles as our sign of life
         # On the wall clock's beat, so that the master wakes once for all its hosts.
         self._loop.call_later(self._timing.heartbeat - time.time() % self._timing.heartbeat, self._beat)
 
     def _credit_connection(self, alive_at: float) -> None:
-        """libzmq answers heartbeats without the GIL, so a connection that lasts is proof of the master."""
+        """Beats and pings are answered without the GIL, so a connection that lasts is proof of the master."""
         if self._connected_at is not None and alive_at - self._line.blind_time > self._connected_at:
             self._reached_at = alive_at - self._line.blind_time
 
