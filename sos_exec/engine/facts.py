@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from types import SimpleNamespace
 
 from sos_exec.hosts.limits import read_kernel_file, usable_cores, usable_memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+    from typing import NamedTuple as Record
+else:  # an agent starts without `typing`
+    from types import SimpleNamespace as Record
 
 
-class Facts(SimpleNamespace):
+class Facts(Record):
     """Plain values only: they travel as a dict."""
 
     cores: int

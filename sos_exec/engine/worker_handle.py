@@ -31,14 +31,14 @@ _LITTLE_OUTPUT = 4096
 class Sent:
     """A batch, in tickets: from `next` up to `limit` are still to end."""
 
-    __slots__ = ("base", "cell", "id", "limit", "memory", "next", "patience", "solitary", "timeout")
+    __slots__ = ("base", "cell", "count", "id", "limit", "memory", "next", "patience", "solitary", "timeout")
 
     def __init__(
         self, id: int, count: int, solitary: bool, timeout: float | None, memory: int, patience: float
     ) -> None:
         self.id = id
-        self.base = self.next = self.cell = 0
-        self.limit = count
+        self.count = count  # as it was sent
+        self.base = self.next = self.limit = self.cell = 0
         self.solitary = solitary
         self.timeout = timeout
         self.memory = memory
@@ -91,12 +91,12 @@ class WorkerHandle:
         sent.cell = self._board.next_cell()
         self.channel.send(("run", sent.id, self._tickets, sent.cell, sent.solitary, work))
         sent.base = sent.next = self._tickets
-        sent.limit = self._tickets = self._tickets + sent.limit
+        sent.limit = self._tickets = self._tickets + sent.count
         if not self.queue:
             self._moved_at = time.monotonic()
         self.queue.append(sent)
         self._by_id[sent.id] = sent
-        if sent.limit > sent.base + 1 or len(self.queue) > 1 or sent.timeout:
+        if sent.count > 1 or len(self.queue) > 1 or sent.timeout:
             self._watch(_QUEUE_CHECK)
 
     def give_back(self, *, half: bool) -> None:

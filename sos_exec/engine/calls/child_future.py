@@ -5,7 +5,7 @@ from __future__ import annotations
 from _pickle import dumps
 from collections import deque
 
-from sos_exec.engine.calls.lazy_pickler import load_pickler
+from sos_exec.engine.calls.lazy_pickler import pickling
 from sos_exec.engine.calls.naming import is_importable
 from sos_exec.engine.calls.packing import is_plain, unpack
 
@@ -154,8 +154,7 @@ class ChildFuture:
 
 
 def _pack(value: Any) -> list[Any]:
-    packed: list[Any] = load_pickler().pack_in_worker(value, to_caller=False, inline=True)[0]
-    return packed
+    return pickling.pack_in_worker(value, to_caller=False, inline=True)[0]
 
 
 def _pack_function(function: Any) -> tuple[list[Any], bool]:

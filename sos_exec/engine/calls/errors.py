@@ -8,7 +8,7 @@ import signal
 import traceback
 from typing import Any
 
-from sos_exec.engine.calls.lazy_pickler import load_pickler
+from sos_exec.engine.calls.lazy_pickler import pickling
 from sos_exec.engine.calls.packing import unpack
 
 _LONGEST_TRACEBACK = 20_000
@@ -66,7 +66,7 @@ def _with_source(frame: re.Match[str]) -> str:
 def describe(error: BaseException, host: str, *, to_caller: bool) -> tuple[Any, ...]:
     def attempt(value: Any) -> Any:
         try:
-            return load_pickler().pack_in_worker(value, to_caller=to_caller, inline=True)[0]
+            return pickling.pack_in_worker(value, to_caller=to_caller, inline=True)[0]
         except Exception:
             return None
 

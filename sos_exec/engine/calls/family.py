@@ -30,13 +30,14 @@ class Children(Source):
         self._calls: dict[int, tuple[int, Any]] = {}
 
     def extend(self, records: Records) -> None:
-        taken, largest = [], 1
+        taken = []
         for marshalled, calls in records:
             function = marshal.loads(marshalled)  # one object, so a batch's message holds it once
             taken += [(child, (function, arguments)) for child, arguments in map(marshal.loads, calls)]
-            largest = max(largest, max(map(len, calls)) + len(marshalled) // len(calls))
+        largest = max(len(call) for _, calls in records for call in calls)
+        share = sum(len(function) for function, _ in records) // len(taken)
         self._calls.update(enumerate(taken, self.series.size))
-        self.series.largest_batch = max(1, BATCH_BYTES // largest)
+        self.series.largest_batch = max(1, BATCH_BYTES // (largest + share))
         self._master.add(self, len(taken))
 
     def disown(self, children: set[int]) -> None:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+__all__ = ["pickling"]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from sos_exec.engine.calls import pickler as pickling
+else:
 
-_module: Any = None
+    class _Unloaded:
+        def __getattr__(self, name: str) -> object:
+            from sos_exec.engine.calls import pickler
 
+            setattr(self, name, value := getattr(pickler, name))
+            return value
 
-def load_pickler() -> Any:
-    global _module
-    if _module is None:
-        from sos_exec.engine.calls import pickler
-
-        _module = pickler
-    return _module
+    pickling = _Unloaded()

@@ -6,6 +6,7 @@ pickled once rather than with every instance, and results come back as the calle
 
 from __future__ import annotations
 
+import copyreg
 import enum
 import functools
 import marshal
@@ -35,6 +36,7 @@ _SPECIAL_KINDS = {
     *(kind.__name__ for kind in (FunctionType, CodeType, _LRU_CACHE, functools.cached_property, SharedValue)),
     *(*_GENERATORS, *_NUMPY_SCALARS, "ndarray"),
 }
+_CLOUDPICKLE_REDUCERS = cloudpickle.Pickler.dispatch_table.maps[0]
 _idle: list[Pickler] = []  # making one costs more than most picklings
 
 
@@ -56,6 +58,9 @@ class Notes:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    # cloudpickle's is a ChainMap of its own reducers and these, and each miss in it costs two exceptions.
+    dispatch_table = copyreg.dispatch_table
+
     def __init__(self) -> None:
         self._pieces = _Pieces()
         super().__init__(self._pieces, protocol=5, buffer_callback=self._keep_in_band)
@@ -107,7 +112,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 reduced[1][3]["__slots__"] = obj.__slots__  # or its instances could not come back
             return reduced
         if kind.__name__ not in _SPECIAL_KINDS:
-            return NotImplemented
+            return _CLOUDPICKLE_REDUCERS[kind](obj) if kind in _CLOUDPICKLE_REDUCERS else NotImplemented
         if kind.__module__ == "numpy":
             self._by_name = kind
             return _reduce_numbers(obj, self._smallest_buffer)
@@ -207,12 +212,17 @@ def pickled(value: Any, name_class: NameClass, large: int) -> tuple[list[Any], N
     return result
 
 
+def joined(pieces: list[Any], large: int) -> bytes | None:
+    """None if it is large. One piece never is, since pickle cuts at 64 KiB."""
+    return b"".join(pieces) if len(pieces) == 1 or sum(map(len, pieces)) < large else None
+
+
 def pack_in_worker(value: Any, *, to_caller: bool, inline: bool) -> tuple[list[Any], Sequence[Blob]]:
     large = sys.maxsize if inline else packing.LARGE
     pieces, notes = pickled(value, by_token_if_known if to_caller else by_value, large)
     buffers = notes.buffers if notes else []
-    if not buffers and (len(pieces) == 1 or sum(map(len, pieces)) < large):  # pickle cuts at 64 KiB
-        return [b"".join(pieces)], ()
+    if not buffers and (data := joined(pieces, large)):
+        return [data], ()
     blob, layout = bundle(pieces, buffers)
     return [None, tuple((None, *extent) for extent in layout), ()], [blob]
 

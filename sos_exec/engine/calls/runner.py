@@ -10,7 +10,7 @@ import time
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.board import CURSOR, IN_CHILD, RESUMED, TRAY_FIRST, WorkerBoard
 from sos_exec.engine.calls import context, packing
-from sos_exec.engine.calls.lazy_pickler import load_pickler
+from sos_exec.engine.calls.lazy_pickler import pickling
 from sos_exec.engine.calls.nested import Family, Switcher
 from sos_exec.engine.calls.packing import NUMBERS, is_plain, unpack
 from sos_exec.engine.calls.preparation import follow_path, prepare, reload_module
@@ -75,7 +75,7 @@ class CallRunner:
             os._exit(status)
 
     def set_constant(self, name: str, value: Any) -> bool:
-        packed, blobs = load_pickler().pack_in_worker(value, to_caller=False, inline=False)
+        packed, blobs = pickling.pack_in_worker(value, to_caller=False, inline=False)
         self._channel.send(("constant", name, packed), blobs)
         while not self._verdicts:
             self._receive()
@@ -237,7 +237,7 @@ class CallRunner:
                 packed, blobs = (
                     (result, ())
                     if plain
-                    else load_pickler().pack_in_worker(result, to_caller=to_caller, inline=False)
+                    else pickling.pack_in_worker(result, to_caller=to_caller, inline=False)
                 )
             except BaseException as error:
                 account = self.describe(error, to_caller=to_caller)

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from sos_exec.engine.blobs import BlobWriter
 from sos_exec.engine.calls import packing
 from sos_exec.engine.calls.captures import MISSING, Captures, Check
-from sos_exec.engine.calls.lazy_pickler import load_pickler
+from sos_exec.engine.calls.lazy_pickler import pickling
 from sos_exec.engine.calls.naming import is_program, travels_by_name
 from sos_exec.engine.calls.shared_value import SharedValue
 from sos_exec.engine.source import Stored
@@ -62,7 +62,7 @@ class Packer:
 
     def pack(self, value: Any, large: int = packing.LARGE) -> list[Any]:
         pieces, buffers, definitions = self.pickle(value, large)
-        data = b"".join(pieces) if len(pieces) == 1 or sum(map(len, pieces)) < large else None
+        data = pickling.joined(pieces, large)
         self.size += len(data) if data else 0
         if data and not buffers:
             return [data, (), definitions] if definitions else [data]
@@ -71,7 +71,6 @@ class Packer:
         return [data, tuple((each.id, 0, each.blob.size) for each in stored), definitions]
 
     def pickle(self, value: Any, large: int) -> tuple[list[Any], list[memoryview], tuple[Definition, ...]]:
-        pickling = load_pickler()
         pieces, notes = pickling.pickled(value, pickling.by_token, large)
         if notes is None:
             return pieces, [], ()
@@ -91,7 +90,7 @@ class Packer:
 def share(value: Any) -> SharedValue:
     packer = Packer()
     pieces, buffers, definitions = packer.pickle(value, 0)
-    blob, layout = load_pickler().bundle(pieces, buffers)
+    blob, layout = pickling.bundle(pieces, buffers)
     return SharedValue(Stored(blob), layout, definitions, packer.needs)
 
 
@@ -132,13 +131,12 @@ def _take_function(function: Any) -> Snapshot:
 
 
 def _take_class(token: str, cls: type) -> Snapshot:
-    pickling = load_pickler()
     pickler = pickling.Pickler()
     pieces, notes = pickler.pickle(
         pickling.ClassDefinition(cls, pickler), pickling.in_definition, sys.maxsize
     )
     captures = Captures(cls)  # afterwards: pickling may note things in the class
-    needs = [stored for handle in notes.shared for stored in handle.needs]
+    needs = [stored for handle in notes.shared for stored in handle.needs] if notes else []
     wire = (token, b"".join(pieces), captures.reusable or is_program())
     return _remember(_classes, Snapshot(cls, wire, 0, needs, captures.checks), captures.frozen)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import marshal
 import os
-from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+    from typing import NamedTuple as Record
+else:  # an agent starts without `typing`
+    from types import SimpleNamespace as Record
 
 # The start-up script keeps its launcher's streams on these, out of the way of prologs and workers.
 STDOUT_FD, STDIN_FD, TICKET_FD = 60, 61, 62
@@ -16,7 +18,7 @@ TUNNEL = "tunnel"  # in place of an address
 TUNNEL_MARK = b"\nsos-exec-tunnel\n"  # on stdout, after any banner: what follows is not text
 
 
-class Ticket(SimpleNamespace):
+class Ticket(Record):
     name: str  # the host's, as the user spells it
     session: bytes
     addresses: list[str]
