@@ -7,7 +7,7 @@ The rules
 - Short tasks go out in batches, and a second batch is sent ahead, so that no worker waits for the master.
   Sizes follow measured times. A wrong guess is cheap, because what has not started can be taken back.
 - A free slot with nothing ready takes work back from a loaded lane, or takes the children of a running task.
-- When the very last task ends and was brief, its lane rests with its slot, in case its series has another.
+- When the very last task ends and was short, its lane rests with its slot, in case its series has another.
 - A failure is charged to the task's retries. A lost host or worker is not, but only so many are forgiven.
 """
 
@@ -111,7 +111,7 @@ class Scheduler:
         batch.series.timed(count, seconds_each)
         self._end(batch.series, count)
         batch.start += count
-        if not self.unfinished and (seconds_each or 1) < SMALL_SECONDS and _is_ordinary(batch.lane):
+        if not self.unfinished and (seconds_each or 1) < SHORT_SECONDS and _is_ordinary(batch.lane):
             self.resting = batch.lane, batch.series
         self._review(batch, progressed=True)
 

@@ -59,6 +59,10 @@ class Agent:
         if not self._closing:
             getattr(self, "_on_" + message[0])(blobs, *message[1:])
 
+    def expect_commands(self) -> None:
+        """The keeper then imports their worker while the master is still loading them."""
+        self._channel.send(("expect commands",))
+
     def pause(self) -> None:
         """Stop reading from the workers, which then wait: the master cannot take more for now."""
         self._listen(False)

@@ -74,6 +74,10 @@ class KeeperProcess:
                     if verb == "fork":
                         if worker := self._fork(*details, *descriptors):
                             return worker
+                    elif verb == "expect commands":
+                        from sos_exec.engine.worker import load_runner
+
+                        load_runner(calls=False)
                     elif verb == "stop":
                         self._stop(*details)
                     else:

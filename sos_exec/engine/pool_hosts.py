@@ -85,6 +85,10 @@ class PoolHosts:
             self._fleet = Fleet(self._master.loop, others, self._settings, self)
             self._fleet.start()
 
+    def expect_commands(self) -> None:
+        if self._agent:
+            self._agent.expect_commands()
+
     def close(self) -> None:
         self.links.clear()
         with contextlib.ExitStack() as stack:

@@ -15,13 +15,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def prepare_worker(calls: bool, socket: int, board: int, *output: int) -> Callable[[], None]:
-    """Import in the keeper what this kind of worker needs, and return what to run after the fork."""
-    serve: Callable[[Channel, WorkerBoard], None]
+def load_runner(*, calls: bool) -> Callable[[Channel, WorkerBoard], None]:
+    """In the keeper, so that its workers need not each import it."""
     if calls:
         from sos_exec.engine.calls.runner import serve
     else:
         from sos_exec.engine.command_runner import serve
+    return serve
+
+
+def prepare_worker(calls: bool, socket: int, board: int, *output: int) -> Callable[[], None]:
+    """Returns what to run after the fork."""
+    serve = load_runner(calls=calls)
 
     def run() -> None:
         os.setpgid(0, 0)

@@ -44,6 +44,7 @@ class Driver(Recording):
         with contextlib.ExitStack() as closing, contextlib.ExitStack() as self._pool:
             if local:  # its keeper starts while the work loads; other hosts wait until the input is sound
                 self._start_pool()
+                self.master.hosts.expect_commands()
                 if self.master.keeper_pid:
                     self.claim.note_keeper(self.master.keeper_pid)
             self.read_history()
