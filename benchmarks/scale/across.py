@@ -17,7 +17,7 @@ from adapters import sos_exec as adapter
 
 from sos_exec import Executor
 
-REPEATS = 3
+REPEATS = 5
 DELAY_MS = 5
 WORKLOADS = ("map", "submit", "roundtrip", "nested", "grain", "skew", "payload")
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _ANSWER_SECONDS = 2.0  # long enough for one lost SYN
 _HANDSHAKE_SECONDS = 10.0  # once something has answered: the master may be greeting hundreds
+_TCP_SHARE = 0.8  # of the timeout: TCP counts from its first retransmission, on a coarse timer
 
 
 class Line:
@@ -45,7 +46,7 @@ class Line:
             HEARTBEAT_TIMEOUT=int(timeout * 1000),
             HEARTBEAT_TTL=int((ping + timeout) * 1000),  # has the master drop its side too
             # Times our beats, and a blocked write, during which libzmq neither sends nor times a ping.
-            TCP_MAXRT=int(timeout * 1000),
+            TCP_MAXRT=int(timeout * _TCP_SHARE * 1000),
             CONNECT_TIMEOUT=1500,  # TCP's own retries soon come too far apart for a short outage
         )
         name = f"inproc://events-{id(self)}"
