@@ -42,6 +42,8 @@ FIRST_COMPLETED = "FIRST_COMPLETED"
 FIRST_EXCEPTION = "FIRST_EXCEPTION"
 ALL_COMPLETED = "ALL_COMPLETED"
 
+_GROUP = 64  # calls that share one push to the nursery
+
 DoneAndNotDone = namedtuple("DoneAndNotDone", ["done", "not_done"])
 
 
@@ -135,18 +137,21 @@ def shutdown(wait: bool = True) -> None:
 
 
 def _submit_each(runner: CallRunner, function: Any, iterables: Iterable[Iterable[Any]]) -> list[TaskFuture]:
-    """In groups that double, so that work starts at once and the function is seldom repeated."""
-    futures: list[TaskFuture] = []
-    items, packed_function = zip(*iterables, strict=False), None
-    while True:
-        first = len(futures)
-        for args in itertools.islice(items, first + 1):
-            futures.append(TaskFuture())
-            packed_function = futures[-1].pack(runner, function, args, {}, packed_function)
-        if sound := [future for future in futures[first:] if not future.ended]:
-            runner.switcher.submit(sound)
-        if len(futures) <= 2 * first:
-            return futures
+    """Small arguments that are at hand go in groups. An iterator may be waiting for its last item to run."""
+    futures, packed_function = [], None
+    group: list[TaskFuture] = []
+    most = _GROUP if all(type(each) in (list, tuple, range) for each in iterables) else 1
+    for args in zip(*iterables, strict=False):
+        futures.append(future := TaskFuture())
+        packed_function = future.pack(runner, function, args, {}, packed_function)
+        if not future.ended:
+            group.append(future)
+            if len(group) == most or future.call[1] is not args:
+                runner.switcher.submit(group)
+                group = []
+    if group:
+        runner.switcher.submit(group)
+    return futures
 
 
 def _deadline(timeout: float | None) -> float | None:

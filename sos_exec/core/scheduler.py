@@ -14,6 +14,7 @@ The rules
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections import OrderedDict, deque
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ class Scheduler:
         self.batches: dict[int, Batch] = {}
         self.shapes: OrderedDict[Resources, Shape] = OrderedDict()  # the first has the turn
         self.unfinished = self.ended = 0
-        self.resting: tuple[Lane, Series] | None = None
+        self.resting: tuple[Lane, weakref.ref[Series]] | None = None  # its owner may hold gigabytes
         self._batch_ids = itertools.count(1)
         self._hungry: dict[Resources, OrderedDict[int, Lane]] = {}  # could take a batch ahead
         self._loaded: dict[Resources, OrderedDict[int, Lane]] = {}  # have work worth taking back
@@ -112,7 +113,7 @@ class Scheduler:
         self._end(batch.series, count)
         batch.start += count
         if not self.unfinished and (seconds_each or 1) < SHORT_SECONDS and _is_ordinary(batch.lane):
-            self.resting = batch.lane, batch.series
+            self.resting = batch.lane, weakref.ref(batch.series)
         self._review(batch, progressed=True)
 
     def failed(self, batch: Batch, cause: str, seconds: float) -> Ending:
@@ -177,7 +178,7 @@ class Scheduler:
     def dispatch(self, now: float) -> list[Instruction]:
         instructions: list[Instruction] = []
         if self.shapes and self.resting:
-            self._end_rest(*self.resting, instructions)
+            self._end_rest(self.resting[0], self.resting[1](), instructions)
         if self.shapes:
             self._take_turns(now)
             self._fill_free_slots(now, instructions)
@@ -195,10 +196,10 @@ class Scheduler:
             instructions.append(Retire(lane))
         return instructions
 
-    def _end_rest(self, lane: Lane, series: Series, instructions: list[Instruction]) -> None:
+    def _end_rest(self, lane: Lane, series: Series | None, instructions: list[Instruction]) -> None:
         """Placing afresh is a fifth of the master's part in a round trip, and may choose a cold host."""
         self.resting = None
-        if series.ready == self.unfinished:
+        if series and series.ready == self.unfinished:
             instructions.append(self._assign(self.shapes[series.resources], lane))
         else:
             self.lanes.settle(lane)

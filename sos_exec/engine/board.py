@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import fcntl
 import itertools
+import marshal
 import mmap
 import os
 import struct
@@ -30,7 +31,7 @@ TRAY_SIZE = 1 << 19
 _NURSERY_START = TRAY_START + TRAY_SIZE
 _CELL = struct.Struct("q")
 # Heads a call in the nursery: the size of what follows, negative if it is void; that of its own arguments;
-# how far on its function lies; and that function's size. Calls pushed together share the first one's.
+# and its function's place and size. A function follows the first of the calls that use it in a row.
 _RECORD = struct.Struct("4q")
 _STEAL_BYTES = 1 << 20
 
@@ -59,30 +60,32 @@ class WorkerBoard:
         self._lock = Lock(fd)
         self.cells = memoryview(mmap.mmap(fd, TRAY_START)).cast("q")
         self.tray = mmap.mmap(fd, TRAY_SIZE, offset=TRAY_START)
+        self._function: tuple[object, int, int] | None = None  # the one last pushed, its place and its size
 
     def is_void(self, cell: int, ticket: int) -> bool:
         with self._lock:
             return ticket >= self.cells[cell]
 
-    def push(self, function: bytes, calls: list[bytes]) -> tuple[list[int], bool]:
+    def push(self, function: tuple[object, ...], calls: list[bytes]) -> tuple[list[int], bool]:
         """Returns the calls' places, and whether the agent has yet to hear that there are any to take."""
-        records, offsets, cells = bytearray(), [], self.cells
-        function_at, attached = _RECORD.size + len(calls[0]), function
+        records, places, cells = bytearray(), [], self.cells
+        start, attached = cells[NURSERY_TOP], b""
+        if self._function is None or self._function[0] is not function:
+            attached = marshal.dumps(function)  # type: ignore[arg-type]
+            self._function = function, start + _RECORD.size + len(calls[0]), len(attached)
         for call in calls:
-            offsets.append(at := len(records))
-            records += _RECORD.pack(len(call) + len(attached), len(call), function_at - at, len(function))
+            places.append(start + len(records))
+            records += _RECORD.pack(len(call) + len(attached), len(call), *self._function[1:])
             records += call
             records += attached
             attached = b""
+        written = 0
+        while written < len(records):
+            written += os.pwrite(self._fd, memoryview(records)[written:], _NURSERY_START + start + written)
         with self._lock:
-            start, written = cells[NURSERY_TOP], 0
-            while written < len(records):
-                written += os.pwrite(
-                    self._fd, memoryview(records)[written:], _NURSERY_START + start + written
-                )
             cells[NURSERY_TOP] = start + written
             news, cells[OFFERED] = not cells[OFFERED], 1
-        return [start + offset for offset in offsets], news
+        return places, news
 
     def void(self, place: int) -> bool:
         """Mark a record so that the agent passes over it, unless it has been taken."""
@@ -95,7 +98,7 @@ class WorkerBoard:
 
     def pop(self, place: int) -> bool:
         """Claim the newest record, unless the agent has taken it, and so all the others too."""
-        cells = self.cells
+        cells, self._function = self.cells, None
         with self._lock:
             ours = place >= cells[NURSERY_HEAD]
             if ours:
@@ -154,9 +157,9 @@ class AgentBoard:
             with open(self.fd, "rb", closefd=False) as nursery:
                 while head < goal:
                     nursery.seek(_NURSERY_START + head)
-                    size, call_size, distance, function_size = _RECORD.unpack(nursery.read(_RECORD.size))
+                    size, call_size, place, function_size = _RECORD.unpack(nursery.read(_RECORD.size))
                     if size > 0:
-                        call, place = nursery.read(call_size), head + distance
+                        call = nursery.read(call_size)
                         if place not in taken:
                             nursery.seek(_NURSERY_START + place)
                             taken[place] = nursery.read(function_size), []

@@ -241,6 +241,7 @@ def test_a_map_inside_a_task_holds_its_closure_once_and_keeps_calls_apart(anywhe
                 Tally.calls += 1
                 return Tally.calls
             assert list(futures.map(lambda i: table[i], range(5000))) == table[:5000]
+            assert list(futures.map(lambda i: table[i], iter(range(5000)))) == table[:5000]
             assert set(futures.map(lambda i: seen.append(i) or len(seen), range(100))) == {1}
             assert set(futures.map(count, range(100))) == {1}
             results = futures.map(abs, [-1, threading.Lock(), -3])
@@ -248,4 +249,16 @@ def test_a_map_inside_a_task_holds_its_closure_once_and_keeps_calls_apart(anywhe
             next(results)
         with Executor(HOSTS) as pool:
             assert "cannot pickle" in str(pool.submit(fan_out).exception())
+    """)
+
+
+def test_a_map_inside_a_task_starts_each_item_before_it_asks_for_the_next(here):
+    here.python("""
+        from sos_exec import Executor, futures
+        def names():
+            for name in "abcdefg":
+                yield name
+                await_file(name)
+        with Executor(2) as pool:
+            assert pool.submit(lambda: len(list(futures.map(touch, names())))).result() == 7
     """)

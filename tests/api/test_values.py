@@ -143,6 +143,7 @@ def test_large_values_are_private_and_leave_the_program_its_descriptors(anywhere
         with Executor(HOSTS) as pool:
             held = [pool.put(bytes(200_000)) for _ in range(700)]
             assert os.open(".", os.O_RDONLY) < 256
+            assert (max(map(int, os.listdir("/proc/self/fd"))) > 1024) == ({hard_limit} > 1024)
             array = numpy.asfortranarray(numpy.ones((200, 100)))
             futures = [pool.submit(double, array * (n // 2)) for n in range(400)]
             results = [future.result() for future in futures]
@@ -298,4 +299,43 @@ def test_instances_of_the_scripts_classes_with_slots_come_back(here):
             for cls in Secret, Open, Box, Fixed:
                 assert pool.submit(cls).result() == cls() == pool.submit(lambda one: one, cls()).result()
                 assert pool.submit(lambda: list(futures.map(lambda _: cls(), "ab"))).result() == [cls()] * 2
+    """)
+
+
+def test_no_state_stays_behind_a_slice_or_on_a_function(here):
+    here.python("""
+        from sos_exec import Executor, futures
+        def check(map):
+            rows, by_name = [[0], [0]], {"a": [[0]]}
+            def bump(row):
+                row[0] += 1
+                return row[0]
+            def count(function):
+                function.calls = getattr(function, "calls", 0) + 1
+                return function.calls
+            def noting(_):
+                return len(vars(noting).setdefault("seen", [])) + 1, vars(noting)["seen"].append(1)
+            assert set(map(lambda part: bump(rows[part][0]), [slice(2)] * 9)) == {1}
+            assert set(map(lambda part: bump(by_name["a"][part][0]), [slice(2)] * 9)) == {1}
+            assert set(map(lambda _: count(bump), range(9))) == {1}
+            assert set(map(lambda _, f=lambda: 0: count(f), range(9))) == {1}
+            assert set(map(noting, range(9))) == {(1, None)}
+        with Executor(1) as pool:
+            check(pool.map)
+            pool.submit(check, futures.map).result()
+    """)
+
+
+def test_an_idle_pool_does_not_keep_its_last_map(here):
+    here.python("""
+        import gc
+        from sos_exec import Executor
+        def is_held():
+            gc.collect()
+            return any("memfd:sos-exec " in os.path.realpath(f"/proc/self/fd/{fd}") for fd in range(200))
+        with Executor(1) as pool:
+            handle = pool.put(bytes(1 << 20))
+            assert list(pool.map(lambda i, data=handle: data[i], range(50))) == [0] * 50 and is_held()
+            del handle
+            until(lambda: not is_held())
     """)

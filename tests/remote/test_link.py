@@ -5,6 +5,8 @@ import os
 import pickle
 import random
 import socket
+import time
+from types import SimpleNamespace
 
 import pytest
 import zmq
@@ -79,6 +81,18 @@ def pair(monkeypatch):
     monkeypatch.setattr(uplink._DeadMansSwitch, "arm", lambda self, seconds: None)  # it would kill pytest
     with contextlib.ExitStack() as stack:
         yield Pair(stack)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_agent_counts_the_fence_from_its_last_word(pair, monkeypatch, frozen):
+    pair.connect()
+    clock = SimpleNamespace(time=time.time)
+    monkeypatch.setattr(uplink, "time", clock)
+    began = time.monotonic()
+    for eighths in range(7 if frozen else 1, 10):
+        clock.monotonic = lambda eighths=eighths: began + pair.ticket.fence * eighths / 8 + eighths
+        pair.agent._beat()
+    assert bool(pair.agent.ending) == frozen
 
 
 def test_an_agent_needs_the_runs_key(pair):

@@ -111,6 +111,13 @@ def test_a_closed_pipe_ends_the_run_quietly(cluster):
     assert "Traceback" not in result.stderr
 
 
+def test_output_that_met_a_closed_pipe_is_printed_by_resume(cluster, tmp_path, home):
+    write_list(tmp_path, "echo one", "until [ -e closed ]; do sleep 0.05; done; echo two")
+    line = "sos-exec run list.txt -j node2:1 | (head -1; exec <&-; touch closed); echo ${PIPESTATUS[0]}"
+    assert cluster.head.run(line).stdout == "one\n141\n"
+    assert cluster.head.sos("resume", run_id(home), "-j", "node2:1").stdout == "one\ntwo\n"
+
+
 def test_a_terminal_stays_a_terminal(cluster, tmp_path):
     (tmp_path / "ask.py").write_text(
         "import os\nif __name__ == '__main__':\n"

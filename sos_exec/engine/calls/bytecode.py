@@ -14,12 +14,14 @@ DEEPEST = 3  # look-ups followed
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _TOWARDS_A_STORE = ("STORE_ATTR", "DELETE_ATTR", "COPY", "DUP_TOP")  # the last two begin `name.count += 1`
 _OPERANDS = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF")
+_SETTERS = frozenset({"setattr", "delattr", "vars", "__dict__", "__setattr__"})
 _READING_METHODS = ("get", "items", "keys", "values", "index", "count")
 
 
 class Usage(NamedTuple):
     globals: frozenset[str]
     assigns: bool  # to a global, a variable of its closure, or an attribute of either or of `cls`
+    sets_attributes: bool  # of anything but `self`
     depths: dict[str, int]  # for each name: how many look-ups into its value every use makes, at least
 
 
@@ -27,6 +29,7 @@ class Usage(NamedTuple):
 def usage_of(code: CodeType) -> Usage:
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
     names, assigns = set(), False
+    sets_attributes = not _SETTERS.isdisjoint(code.co_names)
     depths: dict[str, int] = {}
     for at, step in enumerate(steps):
         outer = step.opname in _LOADS and ("DEREF" not in step.opname or step.argval in code.co_freevars)
@@ -38,13 +41,17 @@ def usage_of(code: CodeType) -> Usage:
             names.add(step.argval)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             assigns = True
+        elif step.opname in ("STORE_ATTR", "DELETE_ATTR"):
+            target = steps[at - 1].argval  # from Python 3.13, one step may load two variables
+            sets_attributes |= (target[-1] if type(target) is tuple and target else target) != "self"
         elif step.opname in ("STORE_DEREF", "DELETE_DEREF"):
             assigns |= step.argval in code.co_freevars
     for inner in (usage_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
         names |= inner.globals
         assigns |= inner.assigns
+        sets_attributes |= inner.sets_attributes
         depths.update({name: min(depth, depths.get(name, DEEPEST)) for name, depth in inner.depths.items()})
-    return Usage(frozenset(names), assigns or "globals" in names, depths)
+    return Usage(frozenset(names), assigns or "globals" in names, sets_attributes, depths)
 
 
 def _depth(steps: list[dis.Instruction], load: int) -> int:

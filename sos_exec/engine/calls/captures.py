@@ -35,18 +35,22 @@ class Captures:
         self.reusable = self.frozen = True
         self.has_classes = False  # a call may set their attributes
         self._unseen = [root]
+        self._sets_attributes = self._names_functions = False  # together: a call may leave state on one
         seen: dict[int, Any] = {}
         while self._unseen and self.reusable:
             value = self._unseen.pop()
             if type(value) not in _IMMUTABLE_TYPES and id(value) not in seen:
                 seen[id(value)] = value
                 self.reusable = self._visit(value)
+        self.reusable &= not (self._sets_attributes and self._names_functions)
         self.frozen &= self.reusable
 
     def _visit(self, value: Any) -> bool:
         kind = type(value)
         if isinstance(value, tuple | frozenset) and not getattr(value, "__dict__", None):
             self._unseen += (*value, kind)
+            if types.FunctionType in map(type, value):
+                self._names_functions |= any(map(_is_function_by_value, value))
         elif kind is types.FunctionType or isinstance(value, type):
             if value.__module__ == "builtins" or travels_by_name(value):
                 return True
@@ -76,11 +80,12 @@ class Captures:
             return True
         from sos_exec.engine.calls.bytecode import usage_of
 
-        names, assigns, depths = usage_of(function.__code__)
+        names, assigns, sets_attributes, depths = usage_of(function.__code__)
+        self._sets_attributes |= sets_attributes
         for name in names:
-            self._watch(function.__globals__.get, name, depths.get(name, 0))
+            self._watch_variable(function.__globals__.get, name, depths.get(name, 0))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            self._watch(_cell_contents, cell, depths.get(name, 0))
+            self._watch_variable(_cell_contents, cell, depths.get(name, 0))
         for attribute in ("__code__", "__defaults__"):
             self._watch(functools.partial(getattr, function), attribute)
         self.checks.append((functools.partial(getattr, function), "__kwdefaults__", function.__kwdefaults__))
@@ -108,15 +113,23 @@ class Captures:
         elif value is not MISSING:
             self._unseen.append(value)
 
+    def _watch_variable(self, read: Callable[[Any, Any], Any], key: Any, depth: int) -> None:
+        self._watch(read, key, depth)
+        self._names_functions |= _is_function_by_value(self.checks[-1][2])
+
     def _watch_all(self, mapping: dict[str, Any]) -> bool:
         for key in mapping:
-            self._watch(mapping.get, key)
+            self._watch_variable(mapping.get, key, 0)
         return self._watch_length(mapping)
 
     def _watch_length(self, mapping: Any) -> bool:
         size = len(mapping)
         self.checks.append((lambda _, __: len(mapping) == size, None, True))
         return True
+
+
+def _is_function_by_value(value: Any) -> bool:
+    return type(value) is types.FunctionType and not travels_by_name(value)
 
 
 def _cell_contents(cell: types.CellType, empty: Any) -> Any:
@@ -132,9 +145,15 @@ def _is_immutable_below(value: Any, depth: int) -> bool:
     for _ in range(depth):
         if not set(map(type, level)) <= _CONTAINERS:
             break
-        dicts = [each.values() for each in level if type(each) is dict]
-        level = list(itertools.chain.from_iterable([*level, *dicts]))
-        level = [] if set(map(type, level)) <= ATOMS else [each for each in level if not is_plain(each)]
+        # Only a dict leads on to mutable values: a list's index may be a slice, which reaches no deeper.
+        if _mutable_among([*itertools.chain.from_iterable(level)]):
+            break
+        values = (each.values() for each in level if type(each) is dict)
+        level = _mutable_among([*itertools.chain.from_iterable(values)])
         if not level:
             return True
     return False
+
+
+def _mutable_among(values: list[Any]) -> list[Any]:
+    return [] if set(map(type, values)) <= ATOMS else [each for each in values if not is_plain(each)]

@@ -141,7 +141,7 @@ class Switcher:
             child.family, child.id = family, (number := next(self._numbers))
             self._children[number] = family.pending[number] = child
             calls.append(marshal.dumps((number, child.call[1])))
-        places, news = self._board.push(marshal.dumps(children[0].call[0]), calls)
+        places, news = self._board.push(children[0].call[0], calls)
         if not family.solitary:
             for place, child in zip(places, children, strict=True):
                 self._nursery[child.id] = (place, child)

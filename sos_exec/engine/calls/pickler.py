@@ -112,7 +112,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 reduced[1][3]["__slots__"] = obj.__slots__  # or its instances could not come back
             return reduced
         if kind.__name__ not in _SPECIAL_KINDS:
-            return _CLOUDPICKLE_REDUCERS[kind](obj) if kind in _CLOUDPICKLE_REDUCERS else NotImplemented
+            return _as_cloudpickle_would(obj)
         if kind.__module__ == "numpy":
             self._by_name = kind
             return _reduce_numbers(obj, self._smallest_buffer)
@@ -130,11 +130,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = _GENERATORS.get(kind.__name__)
         if module in sys.modules and obj is packing.global_generator(module):
             return packing.global_generator, (module,)
-        return NotImplemented
+        return _as_cloudpickle_would(obj)
 
     def travels_by_value(self, cls: type) -> bool:
         """cloudpickle also rebuilds some built-in types, such as NoneType, but those need no token."""
         return cls.__module__ != "builtins" and super().reducer_override(cls) is not NotImplemented
+
+
+def _as_cloudpickle_would(obj: Any) -> Any:
+    reduce = _CLOUDPICKLE_REDUCERS.get(type(obj))
+    return reduce(obj) if reduce else NotImplemented
 
 
 def _has_slots(cls: type) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from sos_exec.engine.task_environment import Grant
 
-_CACHED_FUNCTIONS, _CACHED_BYTES = 256, 64 << 20
+_CACHED_FUNCTIONS, _CACHED_BYTES = 256, 8 << 20  # as pickles; loaded, they take up to ten times that
 
 
 def serve(channel: Channel, board: WorkerBoard) -> None:

@@ -31,7 +31,7 @@ class Line:
         self.on_event: Callable[[int], None] = lambda event: None
         self.on_frame: Callable[[bytes], None] = lambda frame: None
         timing = Timing(ticket.fence)
-        timeout = timing.heartbeat_timeout(address == TUNNEL)
+        self.timeout = timeout = timing.heartbeat_timeout(address == TUNNEL)
         ping = timing.ping(address == TUNNEL)
         self.blind_time = timing.heartbeat + timeout  # how long a dead connection may still look alive
         dealer = Socket(

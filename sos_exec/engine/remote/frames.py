@@ -13,7 +13,7 @@ CHUNK = 1 << 16
 INPUT_CREDITS = 16  # chunks of input under way: a signal must never queue behind input that nobody reads
 
 # STDIN, STDOUT and STDERR carry data, and none at their end. The rest carry a number or nothing.
-# The relay answers RECEIPT in kind, which shows that it has written all that came before.
+# The relay answers RECEIPT in kind, with 1 if it has written all that came before, else 0.
 STDIN, STDOUT, STDERR, SIGNAL, RESIZE, CLOSED, ALIVE, CREDIT, RECEIPT, GAVE_UP, EXIT = range(11)
 _HEADER = Struct("<BI")
 

@@ -36,6 +36,7 @@ class Relay:
         environment = dict(self._setup.environment)
         self._ticket = (list(argv), plain_hosts, environment, terminals, _size(), self._timing.fence)
         self._printed = b""
+        self._dropped_output = False
         self._credits = threading.Semaphore(frames.INPUT_CREDITS)
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe in a signal handler
 
@@ -94,10 +95,19 @@ class Relay:
                 if kind == frames.CREDIT:
                     self._credits.release()
                 elif kind == frames.RECEIPT:
-                    far.send(frames.RECEIPT)
+                    far.send(frames.RECEIPT, b"%d" % (not self._dropped_output))
                 else:
-                    _print(kind, data, far)
+                    self._print(kind, data, far)
         return None
+
+    def _print(self, stream: int, data: bytes, far: FrameWriter) -> None:
+        try:
+            write_all(stream, data)
+        except BrokenPipeError:  # as after `| head`: the command is to find out in the usual way
+            self._dropped_output = True
+            far.send(frames.CLOSED, b"%d" % stream)
+        except OSError as error:
+            raise StorageError(f"cannot write the output: {error.strerror}") from None
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -137,15 +147,6 @@ class Relay:
         with open(fd, "rb", buffering=0) as errors:
             while data := errors.read(frames.CHUNK):
                 self._printed = (self._printed + data)[-8192:]
-
-
-def _print(stream: int, data: bytes, far: FrameWriter) -> None:
-    try:
-        write_all(stream, data)
-    except BrokenPipeError:  # as after `| head`: the command is to find out in the usual way
-        far.send(frames.CLOSED, b"%d" % stream)
-    except OSError as error:
-        raise StorageError(f"cannot write the output: {error.strerror}") from None
 
 
 def _is_loopback(host: Host) -> bool:

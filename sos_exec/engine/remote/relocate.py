@@ -33,6 +33,6 @@ def moved_hosts() -> list[Host] | None:
 def output_has_arrived() -> bool:
     """Wait until all that this command has printed is out where it was typed. False if it never will be."""
     try:
-        return receipts is None or bool(os.write(receipts, b"?") and os.read(receipts, 1))
+        return receipts is None or (os.write(receipts, b"?") == 1 and os.read(receipts, 1) == b"1")
     except OSError:
         return False

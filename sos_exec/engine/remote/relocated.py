@@ -10,6 +10,7 @@ import runpy
 import select
 import signal
 import socket
+import struct
 import sys
 import termios
 import time
@@ -107,11 +108,11 @@ class _Attendant:
                     self._signal(int(data))
                 elif kind == frames.RECEIPT:
                     with contextlib.suppress(BrokenPipeError):  # it has stopped waiting
-                        self._receipts.send(b"!")
+                        self._receipts.send(data)
                 elif kind == frames.CLOSED:
                     self._unwanted.add(int(data))
                 elif kind == frames.RESIZE:
-                    for fd in filter(os.isatty, self._outputs):
+                    for fd in filter(os.isatty, list(self._outputs)):
                         fcntl.ioctl(fd, termios.TIOCSWINSZ, data)
                     self._signal(signal.SIGWINCH)
         self._give_up()
@@ -141,27 +142,45 @@ class _Attendant:
         os.close(self._feed)
 
     def _copy_output(self) -> None:
-        sources = {**self._outputs, self._receipts.fileno(): frames.RECEIPT}
-        wants_receipt = False
-        while sources:
+        outputs, asking = self._outputs, [self._receipts.fileno()]
+        while outputs or asking:
+            for fd in [fd for fd, stream in outputs.items() if stream in self._unwanted]:
+                self._close_output(fd)
             exited = self._exited
-            ready = select.select(
-                [*sources], [], [], 0 if wants_receipt else _LAST_OUTPUT if exited else 0.5
-            )[0]
-            if not ready and wants_receipt:  # all that was printed before it asked is on its way
-                wants_receipt = False
-                self._near.send(frames.RECEIPT)
-            elif not ready and exited:
+            ready = select.select([*outputs, *asking], [], [], _LAST_OUTPUT if exited else 0.5)[0]
+            if exited and not ready:
                 return
-            for fd in ready:
-                data = b""
-                if sources[fd] not in self._unwanted:
-                    with contextlib.suppress(OSError):  # how a terminal says that it is closed
-                        data = os.read(fd, frames.CHUNK)
-                if not data:
-                    if sources.pop(fd) != frames.RECEIPT:
-                        os.close(fd)
-                elif sources[fd] == frames.RECEIPT:
-                    wants_receipt = True
+            for fd in outputs.keys() & ready:
+                self._copy_some(fd)
+            if asking and asking[0] in ready:
+                if _read(asking[0]):
+                    self._copy_what_is_waiting()
+                    self._near.send(frames.RECEIPT)
                 else:
-                    self._near.send(sources[fd], data)
+                    asking.clear()
+
+    def _copy_what_is_waiting(self) -> None:
+        """And little more: something in the background may never stop printing."""
+        for fd in list(self._outputs):
+            waiting = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0]
+            left = waiting + frames.CHUNK  # a terminal counts only a part of what it holds
+            while left > 0 and fd in self._outputs and select.select([fd], [], [], 0)[0]:
+                left -= self._copy_some(fd)
+
+    def _copy_some(self, fd: int) -> int:
+        if data := _read(fd):
+            self._near.send(self._outputs[fd], data)
+        else:
+            self._close_output(fd)
+        return len(data)
+
+    def _close_output(self, fd: int) -> None:
+        del self._outputs[fd]
+        os.close(fd)
+
+
+def _read(fd: int) -> bytes:
+    try:
+        return os.read(fd, frames.CHUNK)
+    except OSError:  # how a terminal says that it is closed
+        return b""

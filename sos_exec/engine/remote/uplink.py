@@ -6,6 +6,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import errno
 import time
+from collections import deque
 
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.ignoring import ignoring
@@ -44,6 +45,8 @@ class Uplink(Link):
         )  # our words are known to have reached the master's host until then
         self._fence_timer = loop.call_later(ticket.fence, self._check_fence)
         self._checked_at = self._reached_at
+        self._beats: deque[float] = deque()  # sent on this connection, and not yet sure to have arrived
+        self._last_word = self._reached_at
         self._probe: socket.socket | None = None
         self._switch = _DeadMansSwitch()
         line.on_frame, line.on_event = self._on_frame, self._on_event
@@ -113,6 +116,7 @@ class Uplink(Link):
             self._close_probe()
             self._connections += 1
             self._connected_at = time.monotonic()
+            self._beats = deque([self._connected_at])
             self.note("connect", self._ticket.session, self._connections)
             self._recover()
         elif event in (DISCONNECTED, RETRYING):
@@ -126,14 +130,21 @@ class Uplink(Link):
 
     def _beat(self) -> None:
         self._check_fence()
+        if self._connected_at is not None:
+            self._beats.append(time.monotonic())
         self.stream.acknowledge()  # doubles as our sign of life
         # On the wall clock's beat, so that the master wakes once for all its hosts.
         self._loop.call_later(self._timing.heartbeat - time.time() % self._timing.heartbeat, self._beat)
 
     def _credit_connection(self, alive_at: float) -> None:
-        """Beats and pings are answered without the GIL, so a connection that lasts is proof of the master."""
+        """Beats and pings are answered without the GIL, so a connection that lasts is proof of the master.
+
+        But not of later than our last word, from which the master counts: we may have been frozen since.
+        """
         if self._connected_at is not None and alive_at - self._line.blind_time > self._connected_at:
-            self._reached_at = alive_at - self._line.blind_time
+            while self._beats and self._beats[0] <= alive_at - self._line.timeout:
+                self._last_word = self._beats.popleft()
+            self._reached_at = min(alive_at - self._line.blind_time, self._last_word)
 
     def _check_fence(self) -> None:
         now = time.monotonic()
