@@ -59,6 +59,7 @@ def test_a_table_is_loaded_once_only_if_no_call_can_change_it(here):
         from sos_exec import Executor
         from sos_exec.engine.calls.captures import Captures
         flat, rows = {i: str(i) for i in range(100)}, [[0], [0]]
+        lists, grid = {0: [0], 1: [0]}, [(0,) * 100] * 100
         class Counter:
             count = 0
         def bump(_):
@@ -70,7 +71,8 @@ def test_a_table_is_loaded_once_only_if_no_call_can_change_it(here):
         @functools.cache
         def fibonacci(n):
             return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-        readers = [lambda i: flat[i % 100], lambda i: flat.get(i), lambda i: i in flat, lambda i: rows[i][0]]
+        readers = [lambda i: flat[i % 100], lambda i: flat.get(i), lambda i: i in flat,
+                   lambda i: lists[i][0], lambda i: grid[i][0]]
         writers = [lambda i: flat.pop(i), lambda i: rows[i].append(1), lambda i: print(flat), poke, bump,
                    lambda i: [row.clear() for row in rows], lambda i: (flat[i], [flat.clear() for _ in "a"])]
         assert all(Captures(each).reusable for each in readers)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sos_exec.engine.calls.naming import travels_by_name
-from sos_exec.engine.calls.packing import ATOMS, is_plain
+from sos_exec.engine.calls.packing import ATOMS
 
 MISSING = object()
 Check = tuple[Callable[[Any, Any], Any], Any, Any]  # read(key, MISSING) must still be this very object
@@ -156,4 +156,6 @@ def _is_immutable_below(value: Any, depth: int) -> bool:
 
 
 def _mutable_among(values: list[Any]) -> list[Any]:
-    return [] if set(map(type, values)) <= ATOMS else [each for each in values if not is_plain(each)]
+    if set(map(type, values)) <= ATOMS:
+        return []
+    return [each for each in values if not set(map(type, each if type(each) is tuple else [each])) <= ATOMS]
