@@ -55,7 +55,7 @@ def test_a_reloaded_module_is_never_stale_however_it_is_reached(here):
 
 def test_a_table_is_loaded_once_only_if_no_call_can_change_it(here):
     here.python("""
-        import functools
+        import dataclasses, functools
         from sos_exec import Executor
         from sos_exec.engine.calls.captures import Captures
         flat, rows = {i: str(i) for i in range(100)}, [[0], [0]]
@@ -73,6 +73,19 @@ def test_a_table_is_loaded_once_only_if_no_call_can_change_it(here):
             return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
         readers = [lambda i: flat[i % 100], lambda i: flat.get(i), lambda i: i in flat,
                    lambda i: lists[i][0], lambda i: grid[i][0]]
+        @dataclasses.dataclass(frozen=True)
+        class Point:
+            x: int
+        class Sum:
+            total = 0
+            def add(self, value):
+                self.total += value
+        def boxed(i):
+            box = Sum()
+            box.value = helper(flat[i])
+        helper = lambda value: value
+        readers += [lambda i: list(map(helper, [Point(i), Sum().add(i)]))]
+        readers += [boxed] * (sys.version_info >= (3, 11))
         writers = [lambda i: flat.pop(i), lambda i: rows[i].append(1), lambda i: print(flat), poke, bump,
                    lambda i: [row.clear() for row in rows], lambda i: (flat[i], [flat.clear() for _ in "a"])]
         assert all(Captures(each).reusable for each in readers)

@@ -319,6 +319,10 @@ def test_no_state_stays_behind_a_slice_or_on_a_function(here):
             assert set(map(lambda part: bump(by_name["a"][part][0]), [slice(2)] * 9)) == {1}
             assert set(map(lambda _: count(bump), range(9))) == {1}
             assert set(map(lambda _, f=lambda: 0: count(f), range(9))) == {1}
+            class Holder:
+                def method(self):
+                    pass
+            assert set(map(lambda _: count(Holder.method), range(9))) == {1}
             assert set(map(noting, range(9))) == {(1, None)}
         with Executor(1) as pool:
             check(pool.map)

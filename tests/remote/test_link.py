@@ -89,7 +89,7 @@ def test_an_agent_counts_the_fence_from_its_last_word(pair, monkeypatch, frozen)
     clock = SimpleNamespace(time=time.time)
     monkeypatch.setattr(uplink, "time", clock)
     began = time.monotonic()
-    for eighths in range(7 if frozen else 1, 10):
+    for eighths in range(9 if frozen else 1, 11):
         clock.monotonic = lambda eighths=eighths: began + pair.ticket.fence * eighths / 8 + eighths
         pair.agent._beat()
     assert bool(pair.agent.ending) == frozen

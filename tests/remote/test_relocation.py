@@ -118,6 +118,14 @@ def test_output_that_met_a_closed_pipe_is_printed_by_resume(cluster, tmp_path, h
     assert cluster.head.sos("resume", run_id(home), "-j", "node2:1").stdout == "one\ntwo\n"
 
 
+def test_a_background_child_that_keeps_printing_does_not_hold_up_the_end(cluster, tmp_path):
+    (tmp_path / "chatty.py").write_text(
+        "import subprocess\nif __name__ == '__main__':\n    subprocess.Popen(['yes', ''])\n    print('done')"
+    )
+    assert cluster.head.sos("run", "chatty.py", "-j", "node2:1").stdout.split() == ["done"]
+    cluster.assert_idle("node2")
+
+
 def test_a_terminal_stays_a_terminal(cluster, tmp_path):
     (tmp_path / "ask.py").write_text(
         "import os\nif __name__ == '__main__':\n"

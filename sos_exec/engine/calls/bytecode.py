@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import sys
 from types import CodeType
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ DEEPEST = 3  # look-ups followed
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _TOWARDS_A_STORE = ("STORE_ATTR", "DELETE_ATTR", "COPY", "DUP_TOP")  # the last two begin `name.count += 1`
 _OPERANDS = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF")
-_SETTERS = frozenset({"setattr", "delattr", "vars", "__dict__", "__setattr__"})
+_SETTERS = frozenset({"setattr", "delattr", "vars", "__dict__"})
 _READING_METHODS = ("get", "items", "keys", "values", "index", "count")
 
 
@@ -22,13 +23,14 @@ class Usage(NamedTuple):
     globals: frozenset[str]
     assigns: bool  # to a global, a variable of its closure, or an attribute of either or of `cls`
     sets_attributes: bool  # of anything but `self`
+    passed_on: frozenset[str]  # the names that it does more with than call them
     depths: dict[str, int]  # for each name: how many look-ups into its value every use makes, at least
 
 
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType) -> Usage:
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
-    names, assigns = set(), False
+    names, passed_on, assigns = set(), set(), False
     sets_attributes = not _SETTERS.isdisjoint(code.co_names)
     depths: dict[str, int] = {}
     for at, step in enumerate(steps):
@@ -36,22 +38,44 @@ def usage_of(code: CodeType) -> Usage:
         if outer or (step.opname.startswith("LOAD_FAST") and "cls" in str(step.argval)):
             assigns |= steps[at + 1].opname in _TOWARDS_A_STORE
         if outer:
+            if not _is_called(steps, at):
+                passed_on.add(step.argval)
             depths[step.argval] = min(_depth(steps, at), depths.get(step.argval, DEEPEST))
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             names.add(step.argval)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             assigns = True
-        elif step.opname in ("STORE_ATTR", "DELETE_ATTR"):
+        elif _takes_target_of_a_store(steps, at):
             target = steps[at - 1].argval  # from Python 3.13, one step may load two variables
             sets_attributes |= (target[-1] if type(target) is tuple and target else target) != "self"
         elif step.opname in ("STORE_DEREF", "DELETE_DEREF"):
             assigns |= step.argval in code.co_freevars
     for inner in (usage_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
         names |= inner.globals
+        passed_on |= inner.passed_on
         assigns |= inner.assigns
         sets_attributes |= inner.sets_attributes
         depths.update({name: min(depth, depths.get(name, DEEPEST)) for name, depth in inner.depths.items()})
-    return Usage(frozenset(names), assigns or "globals" in names, sets_attributes, depths)
+    return Usage(
+        frozenset(names), assigns or "globals" in names, sets_attributes, frozenset(passed_on), depths
+    )
+
+
+def _takes_target_of_a_store(steps: list[dis.Instruction], at: int) -> bool:
+    """`target.name += 1` copies its target first, and swaps it back to the top just before the store."""
+    if steps[at].opname in ("COPY", "DUP_TOP"):
+        return at + 1 < len(steps) and steps[at + 1].opname == "LOAD_ATTR"
+    return steps[at].opname in ("STORE_ATTR", "DELETE_ATTR") and steps[at - 1].opname not in (
+        "SWAP",
+        "ROT_TWO",
+    )
+
+
+def _is_called(steps: list[dis.Instruction], load: int) -> bool:
+    """A NULL beside it shows that, from Python 3.11."""
+    beside = steps[load + 1 if sys.version_info >= (3, 13) else load - 1]
+    has_null = "NULL" in steps[load].argrepr.split() or beside.opname == "PUSH_NULL"
+    return has_null and steps[load + 1].opname not in ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def _depth(steps: list[dis.Instruction], load: int) -> int:

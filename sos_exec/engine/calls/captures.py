@@ -35,14 +35,14 @@ class Captures:
         self.reusable = self.frozen = True
         self.has_classes = False  # a call may set their attributes
         self._unseen = [root]
-        self._sets_attributes = self._names_functions = False  # together: a call may leave state on one
+        self._sets_attributes = self._holds_functions = False  # together: a call may leave state on one
         seen: dict[int, Any] = {}
         while self._unseen and self.reusable:
             value = self._unseen.pop()
             if type(value) not in _IMMUTABLE_TYPES and id(value) not in seen:
                 seen[id(value)] = value
                 self.reusable = self._visit(value)
-        self.reusable &= not (self._sets_attributes and self._names_functions)
+        self.reusable &= not (self._sets_attributes and self._holds_functions)
         self.frozen &= self.reusable
 
     def _visit(self, value: Any) -> bool:
@@ -50,7 +50,7 @@ class Captures:
         if isinstance(value, tuple | frozenset) and not getattr(value, "__dict__", None):
             self._unseen += (*value, kind)
             if types.FunctionType in map(type, value):
-                self._names_functions |= any(map(_is_function_by_value, value))
+                self._holds_functions |= any(map(_is_function_by_value, value))
         elif kind is types.FunctionType or isinstance(value, type):
             if value.__module__ == "builtins" or travels_by_name(value):
                 return True
@@ -80,12 +80,12 @@ class Captures:
             return True
         from sos_exec.engine.calls.bytecode import usage_of
 
-        names, assigns, sets_attributes, depths = usage_of(function.__code__)
+        names, assigns, sets_attributes, passed_on, depths = usage_of(function.__code__)
         self._sets_attributes |= sets_attributes
         for name in names:
-            self._watch_variable(function.__globals__.get, name, depths.get(name, 0))
+            self._watch(function.__globals__.get, name, depths.get(name, 0), name in passed_on)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            self._watch_variable(_cell_contents, cell, depths.get(name, 0))
+            self._watch(_cell_contents, cell, depths.get(name, 0), name in passed_on)
         for attribute in ("__code__", "__defaults__"):
             self._watch(functools.partial(getattr, function), attribute)
         self.checks.append((functools.partial(getattr, function), "__kwdefaults__", function.__kwdefaults__))
@@ -105,21 +105,20 @@ class Captures:
                 self._watch(vars(cls).get, name)
         return self._watch_length(vars(cls))
 
-    def _watch(self, read: Callable[[Any, Any], Any], key: Any, depth: int = 0) -> None:
+    def _watch(
+        self, read: Callable[[Any, Any], Any], key: Any, depth: int = 0, passed_on: bool = False
+    ) -> None:
         value = read(key, MISSING)
+        self._holds_functions |= passed_on and _is_function_by_value(value)
         self.checks.append((read, key, value))
         if type(value) is not tuple and _is_immutable_below(value, depth):
             self.frozen = False  # a table that the function only reads, but the caller may yet change
         elif value is not MISSING:
             self._unseen.append(value)
 
-    def _watch_variable(self, read: Callable[[Any, Any], Any], key: Any, depth: int) -> None:
-        self._watch(read, key, depth)
-        self._names_functions |= _is_function_by_value(self.checks[-1][2])
-
     def _watch_all(self, mapping: dict[str, Any]) -> bool:
         for key in mapping:
-            self._watch_variable(mapping.get, key, 0)
+            self._watch(mapping.get, key, passed_on=True)
         return self._watch_length(mapping)
 
     def _watch_length(self, mapping: Any) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
+import sys
 from _operator import is_
 from _pickle import loads  # `pickle` would import `re`, in every worker
 
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 
     Part = tuple[int | None, int, int]  # a stored blob, or None for the one that came with the message
     Definition = tuple[str, bytes, bool]  # its name, its pickle, and whether one loading serves every call
-    ClassState = tuple[type, dict[str, Any]]
+    Attributes = dict[str, Any]
+    # A class, its attributes as sent, and those of each of its methods, now and as sent.
+    ClassState = tuple[type, Attributes, list[tuple[Attributes, Attributes]]]
 
 NUMBERS = frozenset({int, float, bool, complex, type(None)})
 ATOMS = NUMBERS | {str, bytes}
@@ -89,10 +92,14 @@ def define(definitions: Sequence[Definition]) -> None:
     for name, data, frozen in definitions:
         known = _loaded.get(name)
         if frozen and known and known[0] == data:
-            for cls, attributes in known[1]:
+            for cls, attributes, methods in known[1]:
                 now = vars(cls)
                 if len(now) != len(attributes) or not all(map(is_, now.values(), attributes.values())):
                     _set_attributes(cls, attributes)
+                for own, sent in methods:
+                    if own or sent:
+                        own.clear()
+                        own.update(sent)
         else:
             _loaded[name] = data, loads(data)[1]
 
@@ -157,8 +164,17 @@ def adopt_classes(sent: list[tuple[str, type, tuple[str, ...]]]) -> list[ClassSt
         attributes = {name: value for name, value in vars(cls).items() if name in names}
         attributes.update(initialized.get(token, ()))
         _set_attributes(cls, attributes)
-        states.append((cls, attributes))
+        wrapped = (each.__func__ for each in attributes.values() if type(each) in (staticmethod, classmethod))
+        methods = [each for each in (*attributes.values(), *wrapped) if _came_by_value(each)]
+        states.append((cls, attributes, [(vars(each), dict(vars(each))) for each in methods]))
     return states
+
+
+def _came_by_value(value: Any) -> bool:
+    """Such a function has globals of its own."""
+    if type(value) is not type(_came_by_value):
+        return False
+    return value.__globals__ is not getattr(sys.modules.get(value.__module__), "__dict__", None)
 
 
 def restore_function(function: FunctionType, state: tuple[Callable[[Any, Any], None], Any]) -> None:

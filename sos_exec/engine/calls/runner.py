@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
     from sos_exec.engine.task_environment import Grant
 
-_CACHED_FUNCTIONS, _CACHED_BYTES = 256, 8 << 20  # as pickles; loaded, they take up to ten times that
+_CACHED_FUNCTIONS = 256
+_SMALL_FUNCTION, _CACHED_BYTES = 16 << 10, 8 << 20  # as pickles; loaded, they take up to ten times that
 
 
 def serve(channel: Channel, board: WorkerBoard) -> None:
@@ -42,7 +43,6 @@ class CallRunner:
         self.host = ""
         self._channel, self._board = channel, board
         self._functions: dict[Any, tuple[Callable[..., Any], set[int]]] = {}  # with the values each holds
-        self._cached_bytes = 0
         self._constants: dict[str, Callable[[], Any]] = {}
         self._constant_values: dict[str, Any] = {}
         self._reaper = Reaper()
@@ -149,15 +149,23 @@ class CallRunner:
             packing.define(packed[2])
         entry = self._functions.pop(key, None)
         if entry is None:
-            if len(self._functions) >= _CACHED_FUNCTIONS or self._cached_bytes > _CACHED_BYTES:
-                self._functions, self._cached_bytes = {}, 0
-            self._cached_bytes += len(packed[0] or b"")
+            self._make_room(_pickle_size(key))
             packing.handles_loaded.clear()
             loaded = unpack(packed)
             parts = [value for value, _, _ in packed[1]] if len(packed) > 1 else []
             entry = loaded, packing.handles_loaded.union(parts)
         self._functions[key] = entry  # under this very key, which the next call need not compare byte by byte
         return entry[0]
+
+    def _make_room(self, size: int) -> None:
+        """The least recently used go first. One large function always stays, as its calls may be waiting."""
+        functions = self._functions
+        if len(functions) >= _CACHED_FUNCTIONS:
+            del functions[next(iter(functions))]
+        if size > _SMALL_FUNCTION:
+            large = [key for key in functions if _pickle_size(key) > _SMALL_FUNCTION]
+            while large[1:] and size + sum(map(_pickle_size, large)) > _CACHED_BYTES:
+                del functions[large.pop(0)]
 
     def _on_fork(self) -> None:
         """In a task's forked copy: make its batch leave the fast path, so that `leave_if_copy` is asked."""
@@ -254,6 +262,10 @@ class CallRunner:
             self.switcher.begin(family)
         tray.flush(ticket + 1)
         self._reaper.now_and_then()
+
+
+def _pickle_size(key: Any) -> int:
+    return len((key[0] if type(key) is tuple else key) or b"")
 
 
 def _raiser(error: BaseException) -> Callable[[Any], Any]:

@@ -24,7 +24,8 @@ from sos_exec.engine.remote.timing import STOP_GRACE, Timing
 from sos_exec.hosts.host import Host
 from sos_exec.hosts.local import is_local
 
-_LAST_OUTPUT = 0.05  # after the command's exit: something that it has detached may keep its pipes
+# After the command's exit, something that it has left in the background may keep its pipes, and even print.
+_LAST_PAUSE, _LINGER = 0.05, 1.0
 
 
 def main() -> None:
@@ -143,13 +144,15 @@ class _Attendant:
 
     def _copy_output(self) -> None:
         outputs, asking = self._outputs, [self._receipts.fileno()]
+        deadline = None
         while outputs or asking:
             for fd in [fd for fd, stream in outputs.items() if stream in self._unwanted]:
                 self._close_output(fd)
-            exited = self._exited
-            ready = select.select([*outputs, *asking], [], [], _LAST_OUTPUT if exited else 0.5)[0]
-            if exited and not ready:
-                return
+            if self._exited and not deadline:
+                deadline = time.monotonic() + _LINGER
+            ready = select.select([*outputs, *asking], [], [], _LAST_PAUSE if deadline else 0.5)[0]
+            if deadline and (not ready or time.monotonic() > deadline):
+                return self._copy_what_is_waiting()
             for fd in outputs.keys() & ready:
                 self._copy_some(fd)
             if asking and asking[0] in ready:

@@ -6,10 +6,10 @@ An agent counts from the last moment at which it knows that its words still reac
     1.25  it sends SIGKILL
     1.30  if it is itself stuck or stopped, the kernel kills it, and its keeper does both by 1.55
 
-The master counts from the agent's last word, at most 0.125 before that moment, and gives the tasks away at 2.
+The master counts from the agent's last word, at most 0.25 before that moment, and gives the tasks away at 2.
 
 The agent knows that moment from TCP, which drops a connection whose beats go unacknowledged. Where TCP is
-misled, as by a proxy, ZeroMQ's rarer pings show it at most 0.25 later, and the tasks are still gone by 1.8.
+misled, as by a proxy, ZeroMQ's rarer pings put it at most 0.375 after the last word, which still leaves room.
 """
 
 from __future__ import annotations
@@ -48,6 +48,11 @@ class Timing:
     @property
     def heartbeat(self) -> float:
         return self.fence / 8
+
+    @property
+    def pause(self) -> float:
+        """How long after its last word an agent that was held up may count itself as heard."""
+        return self.fence / 4
 
     @property
     def grace(self) -> float:

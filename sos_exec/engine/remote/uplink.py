@@ -139,12 +139,12 @@ class Uplink(Link):
     def _credit_connection(self, alive_at: float) -> None:
         """Beats and pings are answered without the GIL, so a connection that lasts is proof of the master.
 
-        But not of later than our last word, from which the master counts: we may have been frozen since.
+        But not of much later than our last word, from which the master counts: we may have been frozen since.
         """
         if self._connected_at is not None and alive_at - self._line.blind_time > self._connected_at:
             while self._beats and self._beats[0] <= alive_at - self._line.timeout:
                 self._last_word = self._beats.popleft()
-            self._reached_at = min(alive_at - self._line.blind_time, self._last_word)
+            self._reached_at = min(alive_at - self._line.blind_time, self._last_word + self._timing.pause)
 
     def _check_fence(self) -> None:
         now = time.monotonic()
