@@ -160,7 +160,7 @@ def main():
         help=", ".join(WORKLOADS) + ", or all",
     )
     parser.add_argument("--systems", type=lambda text: text.split(","), help="a,b (default: all that apply)")
-    parser.add_argument("--repeat", type=int, default=9, help="most trials per system (default 9)")
+    parser.add_argument("--repeat", type=int, default=25, help="most trials per system (default 25)")
     parser.add_argument("--timeout", type=float, default=180, help="seconds per trial (default 180)")
     parser.add_argument(
         "--json", action="store_true", help="every sample as JSON on stdout; the table goes to stderr"
