@@ -15,7 +15,7 @@ from sos_exec.engine.master import Master
 from sos_exec.engine.settings import Settings
 from sos_exec.hosts.host import Host
 
-HOSTS, REPEATS = 32, 9
+HOSTS, REPEATS = 32, 25
 OTHERS = [f"node{number}" for number in range(2, HOSTS + 1)]
 
 

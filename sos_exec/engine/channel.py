@@ -11,12 +11,12 @@ import marshal
 import os
 import struct
 import time
-from collections import deque
 
 from sos_exec.engine.blobs import Blob
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections import deque
     from collections.abc import Callable, Sequence
     from typing import Any
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
     Message = tuple[Any, ...]
     Send = Callable[[Message, Sequence[Blob]], None]
+else:
+    from _collections import deque
 
 _LENGTH = struct.Struct("<Q")
 _FD = struct.Struct("i")

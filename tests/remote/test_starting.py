@@ -235,4 +235,13 @@ def test_an_agent_starts_without_the_slow_modules():
         for each in ("import sys; print(*sys.modules)", code)
     )
     assert "sos_exec.engine.agent" in agent
-    assert not (agent - bare) & {"typing", "enum", "re", "contextlib", "socket", "threading", "zmq"}
+    assert not (agent - bare) & {
+        "typing",
+        "enum",
+        "re",
+        "contextlib",
+        "collections",
+        "socket",
+        "threading",
+        "zmq",
+    }

@@ -1,6 +1,7 @@
 """Where an agent on another host begins.
 
-What it imports keeps clear of `typing`, `enum`, `re` and `contextlib`: they take as long as Python's start.
+What it imports keeps clear of `typing`, `enum`, `re`, `contextlib` and `collections`: together they take
+longer than Python's start.
 """
 
 from __future__ import annotations

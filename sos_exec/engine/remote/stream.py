@@ -10,17 +10,19 @@ may have been lost calls `replay`. A NOTE is outside all this: it overtakes the 
 from __future__ import annotations
 
 import marshal
-from collections import deque
 from struct import Struct
 
 from sos_exec.engine.blobs import Blob, BlobWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections import deque
     from collections.abc import Callable, Sequence
     from typing import Any
 
     from sos_exec.engine.channel import Message
+else:
+    from _collections import deque
 
 Bytes = bytes | memoryview
 

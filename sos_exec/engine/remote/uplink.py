@@ -6,7 +6,6 @@ import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import errno
 import time
-from collections import deque
 
 from sos_exec.engine.blobs import Blob
 from sos_exec.engine.ignoring import ignoring
@@ -20,9 +19,12 @@ from sos_exec.engine.remote.timing import STOP_GRACE, Timing
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
+    from collections import deque
     from collections.abc import Callable
 
     from sos_exec.engine.channel import Message
+else:
+    from _collections import deque
 
 _LAST_WORDS = 1.0  # seconds for what is still queued when the agent stops
 
