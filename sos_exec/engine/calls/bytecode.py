@@ -65,10 +65,8 @@ def _takes_target_of_a_store(steps: list[dis.Instruction], at: int) -> bool:
     """`target.name += 1` copies its target first, and swaps it back to the top just before the store."""
     if steps[at].opname in ("COPY", "DUP_TOP"):
         return at + 1 < len(steps) and steps[at + 1].opname == "LOAD_ATTR"
-    return steps[at].opname in ("STORE_ATTR", "DELETE_ATTR") and steps[at - 1].opname not in (
-        "SWAP",
-        "ROT_TWO",
-    )
+    swapped = steps[at - 1].opname in ("SWAP", "ROT_TWO")
+    return steps[at].opname in ("STORE_ATTR", "DELETE_ATTR") and not swapped
 
 
 def _is_called(steps: list[dis.Instruction], load: int) -> bool:
