@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from sos_exec.engine.calls.naming import travels_by_name
+from sos_exec.engine.calls.naming import is_function_by_value, travels_by_name
 from sos_exec.engine.calls.packing import ATOMS
 
 MISSING = object()
@@ -50,7 +50,7 @@ class Captures:
         if isinstance(value, tuple | frozenset) and not getattr(value, "__dict__", None):
             self._unseen += (*value, kind)
             if types.FunctionType in map(type, value):
-                self._holds_functions |= any(map(_is_function_by_value, value))
+                self._holds_functions |= any(map(is_function_by_value, value))
         elif kind is types.FunctionType or isinstance(value, type):
             if value.__module__ == "builtins" or travels_by_name(value):
                 return True
@@ -109,7 +109,7 @@ class Captures:
         self, read: Callable[[Any, Any], Any], key: Any, depth: int = 0, passed_on: bool = False
     ) -> None:
         value = read(key, MISSING)
-        self._holds_functions |= passed_on and _is_function_by_value(value)
+        self._holds_functions |= passed_on and is_function_by_value(value)
         self.checks.append((read, key, value))
         if type(value) is not tuple and _is_immutable_below(value, depth):
             self.frozen = False  # a table that the function only reads, but the caller may yet change
@@ -125,10 +125,6 @@ class Captures:
         size = len(mapping)
         self.checks.append((lambda _, __: len(mapping) == size, None, True))
         return True
-
-
-def _is_function_by_value(value: Any) -> bool:
-    return type(value) is types.FunctionType and not travels_by_name(value)
 
 
 def _cell_contents(cell: types.CellType, empty: Any) -> Any:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-
-from sos_exec.engine.calls.packing import PROGRAM_NAME
+from types import FunctionType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+PROGRAM_NAME = "SCOOP_WORKER"  # a program's __name__ in workers; some programs test for it
 # Under `sos-exec run prog.py` every worker imports the program: all but what its main block defines.
 main_block_names: set[str] = set()
 
@@ -24,6 +24,10 @@ def travels_by_name(obj: Any) -> bool:
         return False
     registered: set[str] = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)()
     return not registered or not any(f"{obj.__module__}.".startswith(f"{name}.") for name in registered)
+
+
+def is_function_by_value(value: Any) -> bool:
+    return type(value) is FunctionType and not travels_by_name(value)
 
 
 def is_importable(obj: Any) -> bool:

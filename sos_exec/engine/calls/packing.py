@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import itertools
 import marshal
-import sys
 from _operator import is_
 from _pickle import loads  # `pickle` would import `re`, in every worker
+
+from sos_exec.engine.calls.naming import is_function_by_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ ATOMS = NUMBERS | {str, bytes}
 LARGE = 1 << 17  # from here on a value goes by shared memory
 _LONG_TEXT = 1 << 14
 _LONG_TUPLE = 64
-PROGRAM_NAME = "SCOOP_WORKER"  # a program's __name__ in workers; some programs test for it
 
 # What this process has been sent.
 stored: dict[int, Blob] = {}
@@ -165,16 +165,9 @@ def adopt_classes(sent: list[tuple[str, type, tuple[str, ...]]]) -> list[ClassSt
         attributes.update(initialized.get(token, ()))
         _set_attributes(cls, attributes)
         wrapped = (each.__func__ for each in attributes.values() if type(each) in (staticmethod, classmethod))
-        methods = [each for each in (*attributes.values(), *wrapped) if _came_by_value(each)]
+        methods = [each for each in (*attributes.values(), *wrapped) if is_function_by_value(each)]
         states.append((cls, attributes, [(vars(each), dict(vars(each))) for each in methods]))
     return states
-
-
-def _came_by_value(value: Any) -> bool:
-    """Such a function has globals of its own."""
-    if type(value) is not type(_came_by_value):
-        return False
-    return value.__globals__ is not getattr(sys.modules.get(value.__module__), "__dict__", None)
 
 
 def restore_function(function: FunctionType, state: tuple[Callable[[Any, Any], None], Any]) -> None:

@@ -12,7 +12,7 @@ import types
 from collections.abc import Sequence
 
 from sos_exec.engine.calls import naming
-from sos_exec.engine.calls.packing import PROGRAM_NAME
+from sos_exec.engine.calls.naming import PROGRAM_NAME
 
 Modules = dict[str, tuple[str, bytes, bool]]  # by name: its path, its source, and whether it is a package
 
