@@ -1,40 +1,67 @@
-"""The peers' Python workloads, with the master on one host and both workers on others."""
+"""The peers' workloads, with the master on one host and both workers on others."""
 
+import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from on_testbed import ROOT, run_on_testbed
 
 sys.path.append(str(ROOT / "benchmarks" / "peers"))
+import adapters
 import bench
 import python_workloads
 import tasks
+import trial as peer_trial
 from adapters import sos_exec as adapter
-
-from sos_exec import Executor
 
 REPEATS = 5
 DELAY_MS = 5
-WORKLOADS = ("map", "submit", "roundtrip", "nested", "grain", "skew", "payload")
+WHOLE_PROCESS = ("startup", "memory", *adapters.SHELL_WORKLOADS)
+WORKLOADS = ("map", "submit", "roundtrip", "nested", "grain", "skew", "payload", *WHOLE_PROCESS)
 
 
-class Pool(adapter.Pool):
-    def __init__(self, hosts):
-        super().__init__(tuned=False)
-        self.hosts = hosts
-
-    def start(self):
-        return Executor(self.hosts)
+def pool_on(hosts):
+    os.environ["BENCH_HOSTS"] = hosts
+    return adapter.Pool(tuned=False)
 
 
 def trial(workload, hosts):
-    with Pool(hosts) as pool:
+    if workload in WHOLE_PROCESS:
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            folder = os.path.abspath(folder)
+            files = {"BENCH_RESULT": f"{folder}/result", "BENCH_GATE": f"{folder}/gate"}
+            environment = os.environ | files | {"BENCH_HOSTS": hosts, "BENCH_ALONE": workload}
+            done = subprocess.run(
+                [sys.executable, __file__], cwd=folder, env=environment, capture_output=True
+            )
+            assert not done.returncode, done.stderr
+            return json.loads(Path(files["BENCH_RESULT"]).read_text())
+    with pool_on(hosts) as pool:
         python_workloads.warm(pool)
         return getattr(python_workloads, "run_" + workload)(pool)
+
+
+def forks():
+    """On every host, since they share a kernel."""
+    return int(Path("/proc/stat").read_text().split("\nprocesses ")[1].split()[0])
+
+
+def alone(workload):
+    """In a process and a folder of its own."""
+    if workload == "memory":
+        return python_workloads.main(workload, "sos_exec")
+    if workload == "startup":
+        seconds = peer_trial.wall([sys.executable, python_workloads.__file__, workload, "sos_exec"])
+    elif workload == "commands":
+        seconds = peer_trial.run_commands(adapter, "", processes=forks)
+    else:
+        seconds = getattr(peer_trial, "run_" + workload)(adapter, "")
+    adapters.publish({"s": seconds})
 
 
 def delay_first_host():
@@ -81,7 +108,7 @@ def measure():
     beside_mpi4py(far)
     if os.path.exists("/usr/bin/wirefilter"):
         delay_first_host()
-        with Pool(far) as pool:
+        with pool_on(far) as pool:
             python_workloads.warm(pool)
             trip = python_workloads.timed(lambda: pool.submit(tasks.noop, 0).result())[0]
             assert trip > 2 * DELAY_MS / 1000, "the delay is not in effect"
@@ -92,4 +119,7 @@ def measure():
         print("no figure for a slow link: install vde-switch and vde-wirefilter")
 
 
-run_on_testbed(measure, 3)
+if "BENCH_ALONE" in os.environ:
+    alone(os.environ["BENCH_ALONE"])
+else:
+    run_on_testbed(measure, 3)

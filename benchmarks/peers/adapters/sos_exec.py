@@ -34,6 +34,11 @@ def version(workload):
     return found.strip()
 
 
+def hosts():
+    """scale/across.py names others."""
+    return os.environ.get("BENCH_HOSTS", str(WORKERS))
+
+
 def tree(depth):
     from sos_exec import futures
 
@@ -45,7 +50,7 @@ class Pool(BasePool):
     def start(self):
         from sos_exec import Executor
 
-        return Executor(WORKERS)
+        return Executor(hosts())
 
     def nested(self, depth):
         return self.submit(tree, depth).result()
@@ -55,14 +60,14 @@ class Pool(BasePool):
 
 
 def commands(variant):
-    return [SCRIPT, "run", "commands.txt", "-j", str(WORKERS)]
+    return [SCRIPT, "run", "commands.txt", "-j", *hosts().split()]
 
 
 def sweep():
     maestro.sweep()  # writes the very study.yaml that Maestro gets
-    return [SCRIPT, "run", "study.yaml", "-j", str(WORKERS), "-o", "out"]
+    return [SCRIPT, "run", "study.yaml", "-j", *hosts().split(), "-o", "out"]
 
 
 def chain():
     maestro.chain()
-    return [SCRIPT, "run", "study.yaml", "-j", str(WORKERS), "-o", "out"]
+    return [SCRIPT, "run", "study.yaml", "-j", *hosts().split(), "-o", "out"]
